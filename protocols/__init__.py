@@ -1,0 +1,1 @@
+"""MPC protocols, and the graph, scheduler, executor and transports that carry them."""
