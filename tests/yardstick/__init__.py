@@ -1,0 +1,1 @@
+"""The programs and the relay by which this project is measured."""
