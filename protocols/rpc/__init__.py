@@ -1,0 +1,1 @@
+"""The transport between real parties: gRPC streams under mutual TLS."""
