@@ -15,6 +15,10 @@ from protocols.rpc.identity import Member
 
 # A sender that fills HTTP/2's window waits a round trip. gRPC would start small and learn the link.
 _WINDOW_BYTES = 1 << 30
+# Older releases keep a fixed window to 1 MiB, so there it is better to let them learn.
+GRPC_RELEASE = tuple(map(int, grpc.__version__.split(".")[:2]))
+FIXED_WINDOWS = GRPC_RELEASE >= (1, 74)
+
 _PROBE_SECONDS = 2
 
 
@@ -31,7 +35,7 @@ def open_server(
     options = {
         "grpc.so_reuseport": 0,  # or a second copy of this party would silently share the port
         "grpc.max_receive_message_length": wire.MAX_MESSAGE_BYTES,
-        "grpc.http2.bdp_probe": 0,
+        "grpc.http2.bdp_probe": int(not FIXED_WINDOWS),
         "grpc.http2.lookahead_bytes": _WINDOW_BYTES,
         "grpc.server_handshake_timeout_ms": int(milliseconds),
         # gRPC answers pings outside Python, so a busy peer does and a frozen one does not. Only the

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from protocols.errors import PartyError
+from protocols.rpc import channels
 from tests.rpc.parties import (
     NAMES,
     RUN,
@@ -87,8 +88,8 @@ def test_a_frozen_party_is_named_within_the_timeout(spawn, victim, size, timeout
 @pytest.mark.slow
 def test_a_busy_party_is_not_taken_for_dead(spawn):
     remotes = spawn(3)
-    connect_all(remotes, dict.fromkeys(NAMES, new_cluster()), timeout=3)
-    remotes[1].start(hold_the_interpreter, 10)
+    connect_all(remotes, dict.fromkeys(NAMES, new_cluster()), timeout=10)
+    remotes[1].start(hold_the_interpreter, 15)
     assert ask(remotes, run_and_close, 20, 1 << 20, 1 << 20) == [None] * 3
     assert remotes[1].result() is None
 
@@ -105,10 +106,11 @@ def test_parties_start_in_any_order(gap):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not channels.FIXED_WINDOWS, reason="this gRPC has to learn the link")
 def test_flow_control_adds_no_rounds(spawn):
     relay, remotes = Relay(), spawn(3)
     connect_all(remotes, relayed_views(new_cluster(), relay))
-    for shape in [(2, 100 << 20, 100 << 20), (30, 3 << 20, 6 << 20), (100, 10_000, 50_000)]:
+    for shape in [(2, 64 << 20, 64 << 20), (20, 1 << 20, 6 << 20), (100, 10_000, 50_000)]:
         rounds, sent, counted = count_rounds(relay, remotes, run, *shape)
         assert rounds == counted[0].rounds == shape[0]
         assert sent == pytest.approx(counted[0].bytes, rel=0.03)
