@@ -259,6 +259,8 @@ def layouts(x):
         (1, 7, 600, 9),
         (1, 300, 5, 11),
         (1, 33, 41, 35),
+        (1, 67, 3, 261),
+        (1, 32, 530, 32),
     ],
 )
 def test_matmul(ring, b, m, k, n):
@@ -270,7 +272,7 @@ def test_matmul(ring, b, m, k, n):
 
 
 @integer_rings
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 40, 1), (1, 40, 50), (20, 700, 20)])
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 40, 1), (1, 40, 50), (20, 700, 20), (32, 1100, 32)])
 def test_matmul_of_broadcast_operands(ring, m, k, n):
     minus_one = ring.constant(-1)
     x, y = np.broadcast_to(minus_one, (3, m, k)), np.broadcast_to(minus_one, (1, k, n))
