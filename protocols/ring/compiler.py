@@ -10,6 +10,7 @@ import numpy as np
 ArrayFunction = Callable[..., np.ndarray]
 
 subroutine = numba.njit(cache=True, nogil=True, error_model="numpy")
+inlined = numba.njit(inline="always", error_model="numpy")
 
 
 def kernel(loop: Callable[..., None], layout: str = "C") -> ArrayFunction:

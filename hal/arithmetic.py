@@ -1,0 +1,165 @@
+"""Sums and products, in fixed point and in integers."""
+
+import itertools
+import math
+from dataclasses import replace
+from fractions import Fraction as Rational
+from typing import Any
+
+import numpy as np
+
+import hal
+from hal import infinity
+from hal.encoding import aligned, is_whole, largest_huge, map_public, ring_constant, to_secret
+from hal.operation import elementwise, promote
+from hal.value import FINITE, REAL, Bounds, Value, compact, public, secret
+from protocols.graph import Data
+from protocols.interface import Fraction
+
+_SIGNIFICANT_BITS_OF_A_ROUNDED_FACTOR = 40
+
+
+def _is_constant(x: Value, number: float) -> bool:
+    return x.is_constant and bool(np.all(compact(x.data) == number))
+
+
+@elementwise(np.add)
+def add(x: Value, y: Value) -> Value:
+    if _is_constant(x, 0) or _is_constant(y, 0):
+        return x if x.is_secret else y
+    x, y = aligned([x, y])
+    if any(a and b for a, b in zip(x.huge, y.huge)):  # two infinities would wrap around the ring
+        return infinity.through_linear(add, [x, y])
+    bounds = x.bounds[0] + y.bounds[0], x.bounds[1] + y.bounds[1]
+    data = x.context.protocol.add(x.data, y.data)
+    return secret(x.context, data, x.dtype, x.scale, bounds, largest_huge([x, y]))
+
+
+@elementwise(np.subtract)
+def subtract(x: Value, y: Value) -> Value:
+    x, y = aligned([x, y])
+    if any(x.huge) or any(y.huge):
+        return add(x, negate(y))
+    bounds = x.bounds[0] - y.bounds[1], x.bounds[1] - y.bounds[0]
+    return secret(x.context, x.context.protocol.subtract(x.data, y.data), x.dtype, x.scale, bounds)
+
+
+@elementwise(np.negative)
+def negate(x: Value) -> Value:
+    data = x.context.protocol.subtract(ring_constant(x.context, 0, x.shape), x.data)
+    return secret(x.context, data, x.dtype, x.scale, (-x.bounds[1], -x.bounds[0]), (x.huge[1], x.huge[0]))
+
+
+def product_bounds(x: Bounds, y: Bounds) -> Bounds:
+    corners = [a * b for a, b in itertools.product(x, y)]
+    return min(corners), max(corners)
+
+
+@elementwise(np.multiply)
+def product(x: Value, y: Value) -> Value:
+    """x * y with nothing rounded: the scales add, and the range shrinks to match."""
+    x, y = to_secret(x), to_secret(y)
+    low, high = product_bounds(x.bounds, y.bounds)
+    huge = FINITE
+    for value, other in ((x, y), (y, x)):
+        if other.scale == 0 and 0 <= other.bounds[0] <= other.bounds[1] <= 1 and any(value.huge):
+            huge = value.huge
+    data = x.context.protocol.multiply(x.data, y.data)
+    bounds = (max(low, 0) if x.data is y.data else low), high
+    return secret(x.context, data, x.dtype, x.scale + y.scale, bounds, huge)
+
+
+def multiply(x: Any, y: Any) -> Value:
+    x, y = promote([x, y], numeric=True)
+    if x.dtype == REAL and x.is_secret != y.is_secret:
+        return _times_public(*((x, y) if x.is_secret else (y, x)))
+    return rounded(product(x, y))
+
+
+def rounded(x: Value) -> Value:
+    """x with no more than the usual fraction bits."""
+    return rescale(x, scale=x.context.fraction_bits) if x.scale > x.context.fraction_bits else x
+
+
+@elementwise(lambda x, scale, exact=False: np.floor(x * 2.0**scale) / 2.0**scale if exact else x)
+def rescale(x: Value, *, scale: int, exact: bool = False) -> Value:
+    """A real number with `scale` fraction bits: rounded down if `exact`, else either way."""
+    if scale >= x.scale:
+        return to_secret(x, scale)
+    return _times_factor(x, np.asarray(2.0 ** (scale - x.scale)), scale, exact)
+
+
+@elementwise(np.multiply)
+def _times_public(x: Value, factor: Value) -> Value:
+    """The factor is never encoded, so it keeps its precision however large or small it is."""
+    context = x.context
+    if _is_constant(factor, 1) or _is_constant(factor, -1):
+        return x if _is_constant(factor, 1) else -x
+    if any(x.huge) or infinity.saturates(factor):
+        return infinity.times_public(x, factor)
+    if is_whole(factor):
+        return product(x, factor)
+
+    scale = max(x.scale, context.fraction_bits)
+    if x.scale == 0 and max(map(abs, x.bounds)) <= 1:  # rounding the factor is as good, and needs no opening
+        return product(x, factor)
+    step = 2.0 ** (scale - x.scale)
+    if "unrounded" in x.notes and not context.settings.exact_truncation:  # round once, not twice
+        x, earlier = x.notes["unrounded"]
+        step = step * earlier
+    if factor.is_constant:
+        return _times_factor(x, np.asarray(compact(factor.data) * step), scale)
+    return _times_factor(x, map_public(context, np.multiply, x.shape, factor.data, step), scale)
+
+
+def _times_factor(x: Value, factor: Data, scale: int, exact: bool = False) -> Value:
+    """The encoded integer times a real factor, labelled with `scale`."""
+    context, ring, protocol = x.context, x.context.ring, x.context.protocol
+    places = ring.bits - 2
+
+    def whole(real: np.ndarray) -> np.ndarray:
+        return ring.encode(np.floor(np.ldexp(np.rint(np.ldexp(real, places)), -places)), 0)
+
+    def numerator(real: np.ndarray) -> np.ndarray:
+        return ring.shift_left(ring.encode(real, places), 2)
+
+    def times_whole() -> Any:
+        return protocol.multiply(x.data, protocol.constant(ring, map_public(context, whole, x.shape, factor)))
+
+    exact = exact or context.settings.exact_truncation
+    fraction = Fraction(map_public(context, numerator, factor.shape, factor), trailing_zeros=2)
+    if not isinstance(factor, np.ndarray):
+        data = protocol.add(protocol.truncate(x.data, fraction, exact), times_whole())
+        return secret(context, data, REAL, scale)
+
+    factor = np.nan_to_num(factor)
+    ends = factor.min(initial=np.inf if factor.size else 0), factor.max(initial=-np.inf if factor.size else 0)
+    corners = [Rational(end) * bound for end in ends for bound in x.bounds]
+    bounds = math.floor(min(corners)), math.ceil(max(corners))
+    used = _fraction_places(factor, places)
+    if not used:
+        return secret(context, times_whole(), REAL, scale, bounds)
+    # 6 * (1 / 3) must not fall a whole step short of 2 because 1 / 3 is itself rounded.
+    is_rounded = _fraction_places(np.frexp(factor)[0], places) > _SIGNIFICANT_BITS_OF_A_ROUNDED_FACTOR
+    fraction = fraction._replace(trailing_zeros=ring.bits - used, nudge=is_rounded << (ring.bits - 12))
+    data = protocol.truncate(x.data, fraction, exact)
+    if ends[0] < 0 or ends[1] >= 1:
+        data = protocol.add(data, times_whole())
+    result = secret(context, data, REAL, scale, bounds)
+    return result if exact else replace(result, notes={"unrounded": (x, factor)})
+
+
+def _fraction_places(factor: np.ndarray, most: int) -> int:
+    """The binary places that the factors need, up to `most`."""
+    fewest = 0
+    while fewest < most:
+        middle = (fewest + most) // 2
+        shifted = np.ldexp(factor, middle)
+        fewest, most = (fewest, middle) if np.all(shifted == np.floor(shifted)) else (middle + 1, most)
+    return most
+
+
+def divide_by_public(x: Value, divisor: Value) -> Value:
+    """A real quotient. The reciprocal is taken in float64."""
+    inverse = map_public(x.context, lambda array: 1 / array.astype(REAL), divisor.shape, divisor.data)
+    return multiply(hal.cast(x, REAL), public(x.context, inverse, REAL))

@@ -1,0 +1,64 @@
+"""The small programs that bring values into a session and take them out."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+import hal
+from hal.context import Context, Settings
+from hal.encoding import decode, ring_of, shadow_of, to_secret
+from hal.routine import Compiled, Held, Layout, Routine, revealed
+from protocols.interface import Secret
+
+Layouts = tuple[Layout, ...]
+_cached = functools.lru_cache(32)
+
+
+@_cached
+def sharing(settings: Settings, layouts: Layouts, owner: int) -> Compiled:
+    """Takes encoded arrays at their owner. The results have no shadows yet."""
+    routine = Routine(settings, [])
+    protocol = routine.context.protocol
+    arrays = [routine.array(layout.shape, frozenset({owner})) for layout in layouts]
+    secrets = [
+        protocol.share(ring_of(settings, each.dtype), array, owner) for each, array in zip(layouts, arrays)
+    ]
+    return _prepared(routine, secrets, layouts)
+
+
+@_cached
+def joining(settings: Settings, layouts: Layouts) -> Compiled:
+    """Takes additive shares, one at each party. The results have no shadows yet."""
+    routine = Routine(settings, [])
+    context = routine.context
+    arrays = [routine.array(layout.shape, frozenset(context.graph.parties)) for layout in layouts]
+    rings = [ring_of(settings, layout.dtype) for layout in layouts]
+    return _prepared(routine, list(map(context.protocol.from_additive_shares, rings, arrays)), layouts)
+
+
+def _prepared(routine: Routine, secrets: Sequence[Secret], layouts: Layouts) -> Compiled:
+    return routine.finish_with([routine.context.protocol.parts(x, prepared=True) for x in secrets], layouts)
+
+
+@_cached
+def splitting(settings: Settings, layouts: Layouts) -> Compiled:
+    """Gives each party a fresh additive share of each value, encoded as an input is."""
+    routine = Routine(settings, layouts)
+    values = [
+        to_secret(hal.wrap(x), Layout.of_input(settings, x.shape, x.dtype).scale) for x in routine.arguments
+    ]
+    return routine.finish_with([[routine.context.protocol.additive_shares(x.data)] for x in values], layouts)
+
+
+@_cached
+def revealing(settings: Settings, layouts: Layouts, receivers: tuple[int, ...]) -> Compiled:
+    routine = Routine(settings, layouts)
+    arrays = [revealed(x, receivers) if x.is_secret else x.data for x in routine.arguments]
+    return routine.finish_with([[array] for array in arrays], layouts)
+
+
+def shadow(settings: Settings, layout: Layout, parts: Sequence[Held]) -> np.ndarray:
+    """What the observer starts from, given all parties' parts of a value."""
+    elements = Context(settings).protocol.reconstruct(ring_of(settings, layout.dtype), parts)
+    return shadow_of(decode(settings, elements, layout.dtype, layout.scale, layout.huge), layout.scale)

@@ -1,0 +1,144 @@
+"""Numbers as ring elements and back."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hal.context import Context, Settings
+from hal.value import BOOL, FINITE, REAL, Bounds, Huge, Value, compact, public, secret
+from protocols.errors import RangeError
+from protocols.graph import Data, Shape
+from protocols.ring import BIT, Ring
+
+
+def ring_of(settings: Settings, dtype: np.dtype) -> Ring:
+    return BIT if dtype == BOOL else settings.ring
+
+
+def encode(settings: Settings, array: np.ndarray, what: str) -> np.ndarray:
+    """An array of a HAL dtype as ring elements. The error names no element: it may be a secret."""
+    if array.dtype != REAL:
+        return array if array.dtype == BOOL else settings.ring.from_integers(array)
+    scale = settings.fraction_bits
+    if not np.abs(array).max(initial=0) <= settings.limit(scale) / 2**scale:
+        if np.isnan(array).any():
+            raise RangeError(f"{what} holds NaN, which fixed point cannot encode: fill or drop those entries")
+        raise RangeError(
+            f"{what} holds a number beyond 2^{settings.ring_bits - 2 - scale}, which cannot be encoded: "
+            f"scale it down, or use {'ring=128' if settings.ring_bits == 64 else 'fewer fraction_bits'}"
+        )
+    return settings.ring.encode(array, scale)
+
+
+def decode(settings: Settings, elements: np.ndarray, dtype: np.dtype, scale: int, huge: Huge) -> np.ndarray:
+    if dtype != REAL:
+        return np.asarray(elements if dtype == BOOL else settings.ring.low_word(elements).astype(dtype))
+    values, limit = settings.ring.decode(elements, scale), settings.limit(scale) / 2**scale
+    for sign, magnitude in zip((-1, 1), huge):
+        if magnitude:
+            values = np.where(sign * values > limit, sign * magnitude, values)
+    return values
+
+
+def map_public(context: Context, function: Callable[..., Any], shape: Shape, *arrays: Any) -> Data:
+    """An elementwise function of public arrays, which does not repeat itself over a broadcast."""
+
+    def apply(*operands: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(function(*(compact(np.asarray(each)) for each in operands)), shape)
+
+    return context.graph.local(apply, shape, *arrays)
+
+
+def is_whole(x: Value) -> bool:
+    """Whether a public value is known to need no fraction bits."""
+    if x.dtype != REAL:
+        return True
+    values = compact(x.data) if x.is_constant else np.nan
+    return bool(np.all((np.floor(values) == values) & (np.abs(values) <= x.context.settings.limit(0))))
+
+
+def natural_scale(x: Value) -> int:
+    return x.scale if x.is_secret else 0 if is_whole(x) else x.context.fraction_bits
+
+
+def to_secret(x: Value, scale: int | None = None) -> Value:
+    """x as a secret with at least its own scale, for no message. Constants past the limit saturate."""
+    context, settings, ring = x.context, x.context.settings, x.context.ring
+    scale = natural_scale(x) if scale is None else scale
+    if x.is_secret:
+        if scale == x.scale:
+            return x
+        factor = 1 << (scale - x.scale)
+        data = context.protocol.multiply(x.data, ring_constant(context, factor, x.shape))
+        bounds = x.bounds[0] * factor, x.bounds[1] * factor
+        return replace(secret(context, data, x.dtype, scale, bounds), shadow=x.shadow)
+
+    known: Bounds | None = None
+    huge = FINITE
+    if x.dtype != REAL:
+        elements = map_public(context, lambda array: encode(settings, array, ""), x.shape, x.data)
+        if x.is_constant and x.size:
+            known = int(compact(x.data).min()), int(compact(x.data).max())
+    elif x.is_constant:
+        elements, known, huge = _encode_constant(settings, x.data, scale)
+    else:
+        what = f"{context.graph.source}: a public value"
+        extra = scale - settings.fraction_bits
+        elements = map_public(
+            context, lambda array: encode(settings, np.ldexp(array, extra), what), x.shape, x.data
+        )
+    data = context.protocol.constant(BIT if x.dtype == BOOL else ring, elements)
+    shadow = None
+    if settings.observed:
+        shadow = map_public(context, lambda array: shadow_of(array, scale), x.shape, x.data)
+    return replace(secret(context, data, x.dtype, scale, known, huge), shadow=shadow)
+
+
+def _encode_constant(settings: Settings, array: np.ndarray, scale: int) -> tuple[np.ndarray, Bounds, Huge]:
+    values = np.where(np.isnan(compact(array)), 0, compact(array))
+    beyond = np.abs(values) > settings.limit(scale) / 2**scale
+    huge = float(-values.min(initial=0, where=beyond)), float(values.max(initial=0, where=beyond))
+    values = np.where(beyond, np.sign(values) * (settings.infinity / 2**scale), values)
+    low, high = (
+        round(math.ldexp(end, scale)) for end in ((values.min(), values.max()) if values.size else (0, 0))
+    )
+    return np.broadcast_to(settings.ring.encode(values, scale), array.shape), (low, high), huge
+
+
+def shadow_of(array: np.ndarray, scale: int) -> np.ndarray:
+    """What the observer keeps for an array: as it is encoded, and as it really is."""
+    shadow = np.empty(array.shape, np.complex128)
+    shadow.imag = array
+    with np.errstate(all="ignore"):
+        shadow.real = np.rint(shadow.imag * 2.0**scale) / 2.0**scale if scale else shadow.imag
+    return shadow
+
+
+def ring_constant(context: Context, integer: int, shape: Shape) -> Any:
+    """A protocol's secret for one ring element, broadcast."""
+    return context.protocol.constant(context.ring, np.broadcast_to(context.ring.constant(integer), shape))
+
+
+def aligned(values: Sequence[Value]) -> list[Value]:
+    """Values of one dtype, as secrets of one scale."""
+    scale = max(map(natural_scale, values))
+    return [to_secret(value, scale) for value in values]
+
+
+def either(data: Any, values: Sequence[Value]) -> Value:
+    """A secret each of whose elements comes from one of these aligned values."""
+    first = values[0]
+    bounds = min(value.bounds[0] for value in values), max(value.bounds[1] for value in values)
+    return secret(first.context, data, first.dtype, first.scale, bounds, largest_huge(values))
+
+
+def largest_huge(values: Sequence[Value]) -> Huge:
+    return max(value.huge[0] for value in values), max(value.huge[1] for value in values)
+
+
+def full(context: Context, shape: Shape, fill: Any, dtype: Any) -> Value:
+    return public(context, np.broadcast_to(np.asarray(fill, dtype), shape))

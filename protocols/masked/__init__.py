@@ -1,0 +1,5 @@
+"""The masked protocol: computing parties know x + r, and a helper knows r. See docs/protocol.md."""
+
+from protocols.masked.protocol import Masked
+
+__all__ = ["Masked"]

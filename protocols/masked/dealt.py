@@ -1,0 +1,59 @@
+"""Arrays that the helper knows, and shares out only if somebody needs them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from protocols.graph import Data, Shape, Tensor
+from protocols.interface import ArrayFunction
+from protocols.masked.lineage import Descendant
+from protocols.masked.roles import Roles
+from protocols.ring import Ring
+
+
+class Dealt(Descendant):
+    """A function of random draws and public values, never of a secret."""
+
+    parents: Sequence["Dealt"]
+
+    def __init__(self, roles: Roles, ring: Ring, value: Data, shares: Data | None = None) -> None:
+        self.roles, self.ring, self.value = roles, ring, value
+        self._shares = shares
+        self._width = 0 if shares is None else ring.bits
+        self._step: tuple[ArrayFunction, Sequence[Any]] | None = None
+
+    @classmethod
+    def zero(cls, roles: Roles, ring: Ring, shape: Shape) -> "Dealt":
+        return cls(roles, ring, ring.zeros(shape), ring.zeros(shape))
+
+    @classmethod
+    def linear(
+        cls, function: ArrayFunction, shape: Shape, parents: Sequence["Dealt"], publics: Sequence[Any] = ()
+    ) -> "Dealt":
+        roles, ring = parents[0].roles, parents[0].ring
+        value = roles.graph.local(function, shape, *(parent.value for parent in parents), *publics)
+        dealt = cls(roles, ring, value)
+        dealt.parents, dealt._step = parents, (function, publics)
+        if all(parent.is_shared for parent in parents):
+            dealt.shares(ring.bits)
+        return dealt
+
+    @property
+    def is_shared(self) -> bool:
+        return self._width == self.ring.bits
+
+    def own_cost(self, width: int) -> int:
+        return 0 if width <= self._width else math.prod(self.value.shape) * width
+
+    def shares(self, width: int) -> Any:
+        """The computing parties' shares, right modulo 2^width."""
+        if width > self._width:
+            self._shares, self._width = self._make_shares(width), width
+        return self._shares
+
+    def _make_shares(self, width: int) -> Tensor:
+        if self._step is None or not self.prefers_parents(width):
+            return self.roles.deal(self.ring, self.value, width)
+        function, publics = self._step
+        inherited = [parent.shares(width) for parent in self.parents]
+        return self.roles.graph.local(function, self.value.shape, *inherited, *publics)

@@ -1,0 +1,60 @@
+"""A secret of the masked protocol: opened only when needed, and only once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from protocols.graph import Data
+from protocols.interface import ArrayFunction, Secret
+from protocols.masked.form import Form
+from protocols.masked.lineage import Descendant
+
+# Above this share of the ring's bits, an opening may as well be whole, and serve later products too.
+_NARROW = 0.6
+
+
+class Shared(Secret, Descendant):
+    parents: Sequence["Shared"]
+
+    def __init__(self, form: Form, public: Data | None = None) -> None:
+        super().__init__(form.ring, form.shape)
+        self.form = form  # the earliest form
+        self.public = public  # the value, if it is no secret after all
+        self.as_integer: Shared | None = None  # of a bit, once converted
+        self.movement: tuple[ArrayFunction, Sequence[Any]] | None = None  # if made by copying elements
+        self._rebuild: Callable[..., Form] | None = None
+        self._best = form
+        self._best_bits = form.clean_bits
+
+    @classmethod
+    def derived(cls, rebuild: Callable[..., Form], parents: Sequence["Shared"]) -> "Shared":
+        """The result of a linear step, which takes clean forms to a clean form."""
+        ready = max(parent.form.time for parent in parents)
+        secret = cls(rebuild(*(parent.simplest_by(ready) for parent in parents)))
+        secret.parents, secret._rebuild = parents, rebuild
+        return secret
+
+    def own_cost(self, width: int) -> int:
+        return 0 if width <= self._best_bits else self.size * (width - self.form.clean_bits)
+
+    def simplest_by(self, time: int) -> Form:
+        """The clean form if it is already paid for and no later than `time`; else the earliest."""
+        if self.form.time < time and not self.form.is_clean and not self.cost(self.ring.bits):
+            clean = self.clean()
+            if clean.time <= time:
+                return clean
+        return self.form
+
+    def clean(self, width: int | None = None) -> Form:
+        """A form whose `known - mask` is right modulo 2^width, opening what must be opened."""
+        bits = self.ring.bits
+        if width is not None and width <= self.form.clean_bits:
+            return self.form
+        if width is None or (width > _NARROW * bits and self.cost(width)):
+            width = bits
+        if width > self._best_bits:
+            if self._rebuild and self.prefers_parents(width):
+                self._best = self._rebuild(*(parent.clean(width) for parent in self.parents))
+            else:
+                self._best = self.form.opened(width)
+            self._best_bits = width
+        return self._best

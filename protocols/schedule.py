@@ -1,0 +1,92 @@
+"""Turns a graph into rounds.
+
+Every message between computing parties leaves in the earliest round possible, and all that share a
+round and a link share a frame. With the rounds fixed, local work and the helper's messages happen as
+late as possible, so memory follows what is live and not the length of the program.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from protocols.graph import Argument, Block, Each, Graph, Send, Tap, Tensor, time_of
+from protocols.transport import Link, Meter, Traffic
+
+
+@dataclass
+class Step:
+    """Local work, then one exchange of frames, then any blocks, side by side."""
+
+    work: dict[int, list[Tensor]] = field(default_factory=lambda: defaultdict(list))  # by party
+    sends: list[Send] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
+
+
+def schedule(graph: Graph, results: Sequence[Any]) -> list[Step]:
+    """The steps that give each holder of each result its copy."""
+    steps: dict[int, Step] = defaultdict(Step)
+    deadlines: dict[Tensor, dict[int, int]] = defaultdict(dict)
+
+    def need(data: Any, party: int, time: int) -> None:
+        if isinstance(data, Tensor) and party in data.holders:
+            due = deadlines[data]
+            due[party] = min(time, due.get(party, time))
+
+    end = max(map(time_of, results), default=0)
+    for result, party in itertools.product(results, graph.everyone):
+        need(result, party, end)
+
+    for tensor in reversed(graph.tensors):
+        due = deadlines.pop(tensor, None)
+        if due is None or isinstance(tensor, Argument):
+            continue
+        if isinstance(tensor, Each):
+            for party, time in due.items():
+                need(tensor.parts[party], party, time)
+        elif isinstance(tensor, Send):
+            departure = (due[tensor.receiver] if tensor.purpose == "correction" else tensor.time) - 1
+            steps[departure].sends.append(tensor)
+            need(tensor.operands[0], tensor.sender, departure)
+        elif isinstance(tensor, Block):
+            steps[tensor.time - 1].blocks.append(tensor)
+            for operand, party in itertools.product(tensor.operands, graph.everyone):
+                need(operand, party, tensor.time - 1)
+        else:
+            if isinstance(tensor, Tap):
+                due[tensor.speaker] = tensor.time
+            for party, latest in due.items():
+                # The observer waits for nobody, so it keeps least in memory by working in program order.
+                time = tensor.time if party == graph.observer else latest
+                steps[time].work[party].append(tensor)
+                for operand in tensor.operands:
+                    need(operand, party, time)
+
+    for step in steps.values():
+        for backwards in (*step.work.values(), step.sends, step.blocks):
+            backwards.reverse()
+    return [steps[time] for time in sorted(steps)]
+
+
+def rehearse(steps: Iterable[Step]) -> Iterator[list[Send]]:
+    """The messages of each exchange, those inside blocks included."""
+    for step in steps:
+        if step.sends:
+            yield step.sends
+        for together in itertools.zip_longest(*(block.rehearse() for block in step.blocks), fillvalue=[]):
+            yield [send for sends in together for send in sends]
+
+
+def frame_sizes(sends: Iterable[Send]) -> dict[Link, int]:
+    sizes: dict[Link, int] = defaultdict(int)
+    for send in sends:
+        sizes[send.sender, send.receiver] += send.size
+    return dict(sizes)
+
+
+def traffic(exchanges: Iterable[list[Send]]) -> Traffic:
+    meter = Meter()
+    for sends in exchanges:
+        meter.record(frame_sizes(sends))
+    return meter.traffic

@@ -1,0 +1,1 @@
+"""From a JAX function to operations of the hardware abstraction layer."""

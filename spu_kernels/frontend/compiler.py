@@ -1,0 +1,112 @@
+"""Traces a call, and compiles it to a schedule or finds that it already has."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import hal
+import spu_kernels.kernels  # noqa: F401 - fills the table of rules
+from protocols.errors import UnsupportedError
+from protocols.graph import Source
+from spu_kernels.frontend.fingerprint import Fingerprint, fingerprint
+from spu_kernels.frontend.interpreter import interpret
+from spu_kernels.frontend.sources import failing_line
+from spu_kernels.shared import Shared, is_public_marker
+from spu_kernels.structure import ArrayType
+
+_CACHED_SCHEDULES = 32
+_schedules: OrderedDict[Any, hal.Compiled] = OrderedDict()
+_lock = threading.Lock()
+
+_NEEDS_A_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+
+
+class Call(NamedTuple):
+    """A function traced on its arguments."""
+
+    jaxpr: Any
+    operands: list[Shared]  # each once
+    result_tree: Any
+    source: Source
+    fingerprint: Fingerprint
+    public_arguments: bytes  # their digest
+
+    @property
+    def result_types(self) -> list[ArrayType]:
+        return [ArrayType(aval.shape, aval.dtype, aval.weak_type) for aval in self.jaxpr.out_avals]
+
+
+def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    leaves, tree = jax.tree.flatten((tuple(args), dict(kwargs)), is_leaf=is_public_marker)
+    operands = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Shared)))
+    publics = {
+        position: jax.tree.map(_as_constant, leaf.value if is_public_marker(leaf) else leaf)
+        for position, leaf in enumerate(leaves)
+        if not isinstance(leaf, Shared)
+    }
+
+    def call(*tracers: Any) -> Any:
+        traced = dict(zip(operands, tracers))
+        filled = [
+            publics[position] if position in publics else traced[leaf] for position, leaf in enumerate(leaves)
+        ]
+        args, kwargs = jax.tree.unflatten(tree, filled)
+        return function(*args, **kwargs)
+
+    try:
+        jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(*(x._type.example() for x in operands))
+    except _NEEDS_A_VALUE as error:
+        raise UnsupportedError(
+            f"{failing_line(error)}: Python asks for the value of a traced array, which is secret or not yet "
+            "known. Use jnp.where, lax.cond or a fixed `size=`, or pass a shape or a flag as a public argument"
+        ) from error
+    return Call(
+        jaxpr,
+        operands,
+        jax.tree.structure(shapes),
+        _definition(function),
+        fingerprint(jaxpr),
+        fingerprint([leaf for leaf in jax.tree.leaves(publics) if isinstance(leaf, _PLAIN_DATA)]).program,
+    )
+
+
+_PLAIN_DATA = (jax.Array, np.generic, int, float, complex, str)
+
+
+def _as_constant(leaf: Any) -> Any:
+    """A NumPy array cannot be indexed by a traced one, so a public array becomes JAX's."""
+    return jnp.asarray(leaf) if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufcV" else leaf
+
+
+def _definition(function: Any) -> Source:
+    code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
+    name = f"the result of {getattr(function, '__name__', 'the function')}"
+    return Source(code.co_filename, code.co_firstlineno, name) if code else Source(operation=name)
+
+
+def compile_call(call: Call, settings: hal.Settings) -> hal.Compiled:
+    layouts = tuple(operand._layout for operand in call.operands)
+    key = call.fingerprint, settings, layouts
+    with _lock:
+        compiled = _schedules.pop(key, None)
+    if compiled is None:
+        routine = hal.Routine(settings, layouts)
+        routine.context.graph.source = call.source._replace(operation="")
+        results = interpret(routine.context, call.jaxpr, routine.arguments)
+        routine.context.graph.source = call.source
+        compiled = routine.finish(results, list(map(hal.Layout.of_output, results)))
+    with _lock:
+        _schedules[key] = compiled
+        while len(_schedules) > _CACHED_SCHEDULES:
+            _schedules.popitem(last=False)
+    return compiled

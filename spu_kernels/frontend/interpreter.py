@@ -1,0 +1,156 @@
+"""Evaluates a jaxpr on HAL values."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import hal
+from hal import Context, Value
+from protocols.errors import UnsupportedError
+from protocols.graph import Source
+from spu_kernels.frontend.arrays import from_hal, hal_dtype, hal_shape, is_complex, to_hal
+from spu_kernels.frontend.rules import COMPLEX_RULES, REFUSALS, RULES
+from spu_kernels.frontend.sources import user_line
+from spu_kernels.frontend.versions import ClosedJaxpr, Literal, enable_x64
+
+# Primitives that only call a jaxpr, and the parameter that holds it.
+CALLS = {
+    "jit": "jaxpr",
+    "pjit": "jaxpr",
+    "remat": "jaxpr",
+    "remat2": "jaxpr",
+    "checkpoint": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "core_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "custom_vjp_call_jaxpr": "fun_jaxpr",
+    "custom_vmap_call": "call",
+}
+
+
+def interpret(context: Context, jaxpr: Any, arguments: Sequence[Value]) -> list[Value]:
+    """Of a jaxpr, closed or not."""
+    jaxpr, constants = (jaxpr.jaxpr, jaxpr.consts) if isinstance(jaxpr, ClosedJaxpr) else (jaxpr, ())
+    values = dict(zip(jaxpr.invars, arguments, strict=True))
+    for variable, constant in zip(jaxpr.constvars, constants, strict=True):
+        values[variable] = _constant(context, constant, variable.aval)
+
+    def read(atom: Any) -> Value:
+        return _constant(context, atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+
+    graph, caller = context.graph, context.graph.source
+    for equation in live_equations(jaxpr):
+        name = equation.primitive.name
+        line = user_line(equation)
+        if line or not caller.operation:
+            # A call into a library is known to the user by that function's name.
+            graph.source = Source(*(line or caller[:2]), str(equation.params.get("name") or name))
+        operands = list(map(read, equation.invars))
+        if name in CALLS:
+            results = interpret(context, equation.params[CALLS[name]], operands)
+        else:
+            results = _evaluate_once(context, equation, operands)
+        values.update(zip(equation.outvars, results, strict=True))
+        graph.source = caller
+    return list(map(read, jaxpr.outvars))
+
+
+def apply(function: Callable[..., Any], *arguments: Value) -> Any:
+    """A plain JAX function of HAL values, so that a kernel can be written in JAX. Returns its pytree."""
+    real = jax.dtypes.canonicalize_dtype(np.float64)
+    examples = [jax.ShapeDtypeStruct(x.shape, real if x.dtype == hal.REAL else x.dtype) for x in arguments]
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+    return jax.tree.unflatten(jax.tree.structure(shapes), interpret(arguments[0].context, jaxpr, arguments))
+
+
+def unsupported(context: Context, reason: str) -> UnsupportedError:
+    return UnsupportedError(f"{context.graph.source}: {reason}")
+
+
+def live_equations(jaxpr: Any) -> list[Any]:
+    needed = {atom for atom in jaxpr.outvars if not isinstance(atom, Literal)}
+    live = []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or needed.intersection(equation.outvars):
+            live.append(equation)
+            needed.update(atom for atom in equation.invars if not isinstance(atom, Literal))
+    return live[::-1]
+
+
+def _constant(context: Context, constant: Any, aval: Any) -> Value:
+    """Equal scalars become one value, so that equations on them can be recognised as repeats."""
+    array = to_hal(constant, aval.dtype)
+    if array.ndim:
+        return hal.public(context, array)
+    return context.notes.setdefault(("constant", array.dtype, array.tobytes()), hal.public(context, array))
+
+
+def _evaluate_once(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
+    """An equation that repeats an earlier one, as a gradient's often do, costs nothing more."""
+    dtypes = tuple(variable.aval.dtype for variable in equation.outvars)
+    key = (equation.primitive, *operands, *equation.params.items(), dtypes)
+    with contextlib.suppress(TypeError, KeyError):  # some parameters cannot be hashed
+        return context.notes[key]
+    results = _evaluate(context, equation, operands)
+    with contextlib.suppress(TypeError):
+        context.notes[key] = results
+    return results
+
+
+def _evaluate(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
+    name = equation.primitive.name
+    dtypes = [atom.aval.dtype for atom in (*equation.invars, *equation.outvars)]
+    has_complex = any(map(is_complex, dtypes))
+    rule = (COMPLEX_RULES if has_complex else RULES).get(name)
+    is_public = not any(operand.is_secret for operand in operands)
+    is_plain = operands and all(isinstance(dtype, np.dtype) for dtype in dtypes)
+    if is_public and not (rule and rule.takes_public and is_plain):
+        return _in_the_clear(context, equation, operands)
+    if rule is None:
+        reason = REFUSALS.get(name, "compute it before the data is shared, or write it with other operations")
+        kind = "secret complex numbers" if has_complex else "secret values"
+        raise unsupported(context, f"JAX's `{name}` cannot run on {kind}: {reason}")
+
+    results = rule.kernel(*operands, equation=equation, **equation.params)
+    results = results if equation.primitive.multiple_results else [results]
+    return [
+        _conform(result, variable.aval) for result, variable in zip(results, equation.outvars, strict=True)
+    ]
+
+
+def _conform(x: Value, aval: Any) -> Value:
+    """A kernel's result in the equation's dtype. A public one is rounded as JAX would have it."""
+    x = hal.cast(x, hal_dtype(aval.dtype))
+    assert x.shape == hal_shape(aval.shape, aval.dtype), f"{x.context.graph.source} made {x}, not {aval}"
+    if x.is_secret or x.dtype != hal.REAL or is_complex(aval.dtype):
+        return x
+    return hal.public(x.context, x.context.graph.local(to_hal, x.shape, x.data, aval.dtype), hal.REAL)
+
+
+def _in_the_clear(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
+    """By JAX itself: now, or at run time if an operand is known only then."""
+    avals = [variable.aval for variable in equation.outvars]
+    x64 = jax.config.jax_enable_x64  # a setting of this thread, and parties may run in others
+
+    def bind(*arrays: np.ndarray) -> list[np.ndarray]:
+        with enable_x64(x64):
+            arguments = [from_hal(array, atom.aval.dtype) for array, atom in zip(arrays, equation.invars)]
+            results = equation.primitive.bind(*arguments, **equation.params)
+            results = results if equation.primitive.multiple_results else [results]
+            return [to_hal(result, aval.dtype) for result, aval in zip(results, avals)]
+
+    graph = context.graph
+    arrays = graph.local(bind, (), *(operand.data for operand in operands))
+    return [
+        hal.public(
+            context,
+            graph.local(operator.getitem, hal_shape(aval.shape, aval.dtype), arrays, i),
+            hal_dtype(aval.dtype),
+        )
+        for i, aval in enumerate(avals)
+    ]

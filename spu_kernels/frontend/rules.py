@@ -1,0 +1,33 @@
+"""The table from a primitive's name to its kernel."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+
+class Rule(NamedTuple):
+    kernel: Callable[..., Any]
+    takes_public: bool
+
+
+RULES: dict[str, Rule] = {}
+COMPLEX_RULES: dict[str, Rule] = {}  # for equations with a complex operand or result
+REFUSALS: dict[str, str] = {}  # why a primitive has no kernel, and what to do instead
+
+
+def rule(
+    *names: str, takes_public: bool = False, table: dict[str, Rule] = RULES
+) -> Callable[[Kernel], Kernel]:
+    """Registers `kernel(*operands, **parameters)`, which returns a value or a list of them.
+
+    Beside the primitive's own parameters it is given `equation`; `**_` absorbs those that it has no use
+    for. JAX itself evaluates an equation that has no secret operand, unless the kernel `takes_public`:
+    that promises the same answer without waiting for XLA to compile.
+    """
+
+    def register(kernel: Kernel) -> Kernel:
+        table.update(dict.fromkeys(names, Rule(kernel, takes_public)))
+        return kernel
+
+    return register

@@ -1,0 +1,39 @@
+"""Which line of the user's program an equation comes from."""
+
+import functools
+import os
+import sysconfig
+import traceback
+from typing import Any
+
+import jax
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIBRARIES = tuple(
+    os.path.join(folder, "")
+    for folder in (_PACKAGE, os.path.dirname(os.path.dirname(jax.__file__)), sysconfig.get_path("stdlib"))
+)
+_JAX = os.path.join(os.path.dirname(jax.__file__), "")
+
+
+@functools.cache
+def _is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
+
+
+def user_line(equation: Any) -> tuple[str, int] | None:
+    """None for the inside of a library's jitted function, whose trace may date from another caller."""
+    stack = equation.source_info.traceback
+    for code, instruction in zip(*stack.raw_frames()) if stack else ():
+        if not _is_library(code.co_filename):
+            return code.co_filename, type(stack).code_addr2line(code, instruction)
+        if code.co_name.startswith("trace_to_") and code.co_filename.startswith(_JAX):
+            break
+    return None
+
+
+def failing_line(error: BaseException) -> str:
+    """The innermost line of the user's code on the way to an error."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((frame for frame in reversed(frames) if not _is_library(frame.filename)), frames[-1])
+    return f"{frame.filename}:{frame.lineno}"

@@ -1,0 +1,96 @@
+"""The options of a session, checked once."""
+
+import difflib
+from dataclasses import dataclass, fields
+from numbers import Integral
+from typing import Any
+
+import hal
+from protocols.errors import ConfigError
+from protocols.network import NETWORKS, Network
+
+_DEFAULT_FRACTION_BITS = {64: 18, 128: 26}
+_MIN_FRACTION_BITS = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    parties: tuple[str, ...]
+    helper: str
+    protocol: str
+    ring: int
+    fraction_bits: int
+    exact_truncation: bool
+    max_loop_steps: int | None
+    network: Network
+    check: bool
+
+    @classmethod
+    def parse(cls, **given: Any) -> "Options":
+        """From users' keyword arguments; None is the default of each."""
+        known = [field.name for field in fields(cls)]
+        for name in given.keys() - known:
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(known)}"
+            raise ConfigError(f"there is no option {name!r} here; {hint}")
+        given = {name: value for name, value in given.items() if value is not None}
+
+        parties = given.get("parties", ("alice", "bob", "carol"))
+        are_names = isinstance(parties, list | tuple) and all(
+            isinstance(name, str) and name for name in parties
+        )
+        if not are_names or len(set(parties)) != len(parties) or len(parties) < 3:
+            raise ConfigError(f"parties must be three or more different names, not {parties!r}")
+        ring = _one_of("ring", given.get("ring", 64), list(_DEFAULT_FRACTION_BITS))
+        fraction_bits = given.get("fraction_bits", _DEFAULT_FRACTION_BITS[ring])
+        steps, network = given.get("max_loop_steps"), given.get("network", "wan")
+        return cls(
+            tuple(parties),
+            _one_of("helper", given.get("helper", parties[-1]), parties),
+            _one_of("protocol", given.get("protocol", "masked"), list(hal.PROTOCOLS)),
+            ring,
+            _integer("fraction_bits", fraction_bits, _MIN_FRACTION_BITS, ring // 2 - 6),
+            _one_of("exact_truncation", given.get("exact_truncation", False), [False, True]),
+            None if steps is None else _integer("max_loop_steps", steps, 0, 2**31 - 1),
+            network
+            if isinstance(network, Network)
+            else NETWORKS[_one_of("network", network, list(NETWORKS))],
+            _one_of("check", given.get("check", True), [False, True]),
+        )
+
+    def rank(self, party: str) -> int:
+        return self.parties.index(_one_of("the party", party, self.parties))
+
+    @property
+    def helper_rank(self) -> int:
+        return self.rank(self.helper)
+
+    @property
+    def settings(self) -> hal.Settings:
+        return hal.Settings(
+            len(self.parties),
+            self.helper_rank,
+            self.protocol,
+            self.ring,
+            self.fraction_bits,
+            self.exact_truncation,
+            self.max_loop_steps,
+            self.network,
+            self.check,
+        )
+
+    def terms(self) -> dict[str, str]:
+        """What all parties must have chosen alike."""
+        return {f"option {field.name}": str(getattr(self, field.name)) for field in fields(self)}
+
+
+def _one_of(name: str, value: Any, choices: Any) -> Any:
+    if value not in choices:
+        raise ConfigError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return choices[choices.index(value)]
+
+
+def _integer(name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise ConfigError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
+    return int(value)
