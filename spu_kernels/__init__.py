@@ -3,6 +3,7 @@
 from protocols.errors import ConfigError, Error, PartyError, PrecisionWarning, RangeError, UnsupportedError
 from protocols.network import Network
 from spu_kernels import hlo
+from spu_kernels.connection import connect, session
 from spu_kernels.costs import cost
 from spu_kernels.primitives import reveal
 from spu_kernels.sessions import simulate
@@ -17,10 +18,12 @@ __all__ = [
     "PrecisionWarning",
     "RangeError",
     "UnsupportedError",
+    "connect",
     "cost",
     "hlo",
     "public",
     "reveal",
     "secure",
+    "session",
     "simulate",
 ]

@@ -2,7 +2,9 @@
 
 import hashlib
 import itertools
+import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -15,7 +17,7 @@ from hal.encoding import shadow_of
 from protocols.errors import PartyError, UnsupportedError
 from protocols.simulator import Simulator
 from protocols.transport import Terms, Traffic, Transport
-from spu_kernels import structure
+from spu_kernels import storage, structure
 from spu_kernels.frontend.arrays import from_hal, hal_dtype, hal_shape, to_hal
 from spu_kernels.frontend.compiler import compile_call, trace
 from spu_kernels.options import Options
@@ -127,6 +129,14 @@ class Session:
         return jax.tree.unflatten(
             tree, [arrays[leaf] if isinstance(leaf, Shared) else leaf for leaf in leaves]
         )
+
+    def save(self, value: Any, path: str | os.PathLike[str]) -> None:
+        """Each party writes its shares of a pytree of shared values to `path`/<party>.shares."""
+        storage.save(self, value, Path(path))
+
+    def load(self, path: str | os.PathLike[str], like: Any = None) -> Any:
+        """What `save` wrote, in this session or an earlier one. `like` is as for `input`."""
+        return storage.load(self, Path(path), like)
 
     def _additive_shares(self, values: Sequence[Shared]) -> dict[int, list[np.ndarray]]:
         """By local rank: fresh shares of ring elements, which add up to the values encoded as inputs are."""

@@ -1,5 +1,6 @@
 """How gRPC is set up: whom TLS trusts, how large the windows are, and when a peer is dead."""
 
+import os
 import ssl
 import threading
 from collections.abc import Callable, Sequence
@@ -18,6 +19,10 @@ _WINDOW_BYTES = 1 << 30
 # Older releases keep a fixed window to 1 MiB, so there it is better to let them learn.
 GRPC_RELEASE = tuple(map(int, grpc.__version__.split(".")[:2]))
 FIXED_WINDOWS = GRPC_RELEASE >= (1, 74)
+
+# While the interpreter lock is held, older releases answer pings from this timer only: 5 s by default.
+if not FIXED_WINDOWS:
+    os.environ.setdefault("GRPC_CLIENT_CHANNEL_BACKUP_POLL_INTERVAL_MS", "50")
 
 _PROBE_SECONDS = 2
 
@@ -52,7 +57,7 @@ def open_server(
         options=[*options.items()],
     )
     credentials = grpc.ssl_server_credentials(
-        [(key, member.pem)], b"".join(peer.pem for peer in peers), require_client_auth=True
+        [(key, member.pem)], b"".join(peer.pinned for peer in peers), require_client_auth=True
     )
     try:
         server.add_secure_port(address, credentials)
@@ -75,7 +80,7 @@ def open_channel(member: Member, key: bytes, peer: Member) -> grpc.Channel:
         "grpc.enable_http_proxy": 0,
         "grpc.service_config_disable_resolution": 1,
     }
-    credentials = grpc.ssl_channel_credentials(peer.pem, key, member.pem)
+    credentials = grpc.ssl_channel_credentials(peer.pinned, key, member.pem)
     return grpc.secure_channel(f"dns:///{peer.address}", credentials, [*options.items()])
 
 

@@ -29,6 +29,11 @@ class Member:
         return x509.load_pem_x509_certificate(self.pem)
 
     @property
+    def pinned(self) -> bytes:
+        """The certificate as PEM, without anything else that its file held."""
+        return self.certificate.public_bytes(serialization.Encoding.PEM)
+
+    @property
     def fingerprint(self) -> str:
         return self.certificate.fingerprint(hashes.SHA256()).hex()
 

@@ -184,9 +184,8 @@ class Mesh:
             obstacle, lasting = "its certificate is not the one in our cluster file", True
         elif error.code() == grpc.StatusCode.UNAVAILABLE:
             obstacle = f"it is not running or cannot be reached ({obstacle})"
-            self._rebuffs[other] = (
-                self._rebuffs[other] + 1 if channels.is_listening(self._peers[other]) else 0
-            )
+            reached = "Connection refused" not in obstacle and channels.is_listening(self._peers[other])
+            self._rebuffs[other] = self._rebuffs[other] + 1 if reached else 0
             if self._rebuffs[other] >= _REBUFFS_TO_BELIEVE:
                 obstacle, lasting = f"its cluster file has another certificate for {self._member.name}", True
         with self.changed:

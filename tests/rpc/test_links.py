@@ -88,8 +88,8 @@ def test_a_frozen_party_is_named_within_the_timeout(spawn, victim, size, timeout
 @pytest.mark.slow
 def test_a_busy_party_is_not_taken_for_dead(spawn):
     remotes = spawn(3)
-    connect_all(remotes, dict.fromkeys(NAMES, new_cluster()), timeout=10)
-    remotes[1].start(hold_the_interpreter, 15)
+    connect_all(remotes, dict.fromkeys(NAMES, new_cluster()), timeout=4)
+    remotes[1].start(hold_the_interpreter, 9)
     assert ask(remotes, run_and_close, 20, 1 << 20, 1 << 20) == [None] * 3
     assert remotes[1].result() is None
 

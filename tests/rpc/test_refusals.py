@@ -176,6 +176,7 @@ def run_once(state):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(channels.GRPC_RELEASE < (1, 86), reason="this gRPC reads a message before it measures it")
 def test_a_message_of_any_size_takes_bounded_memory(spawn):
     cluster, [bob] = new_cluster(), spawn(1)
     bob.start(serve_bob, cluster)

@@ -1,0 +1,25 @@
+#!/bin/sh
+# Starts one party of docker-compose.yml: start.sh NAME [arguments of the example]
+set -eu
+party=$1
+shift
+
+# The key is made here and never leaves. The others see only the certificate.
+[ -f "/private/$party.key" ] || spu-kernels keygen "$party" /private
+cp "/private/$party.crt" "/certificates/$party/new"
+mv "/certificates/$party/new" "/certificates/$party/$party.crt"
+[ -f "/private/$party.csv" ] || python breast_cancer.py --data /private --write-sample "$party"
+
+for peer in alice bob carol; do
+    waited=0
+    until [ -f "/certificates/$peer/$peer.crt" ]; do
+        if [ $((waited += 1)) -gt 150 ]; then
+            echo "$party: $peer has not started" >&2
+            exit 1
+        fi
+        sleep 1
+    done
+done
+
+exec spu-kernels run --cluster cluster.toml --party "$party" --listen 0.0.0.0:7000 --timeout "$TIMEOUT" \
+    breast_cancer.py --data /private "$@"

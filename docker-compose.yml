@@ -1,0 +1,53 @@
+# `docker compose up` trains a model between three parties. See docs/deployment.md.
+
+x-party: &party
+  build:
+    context: .
+    dockerfile: deploy/Dockerfile
+    args:
+      BASE_IMAGE: ${BASE_IMAGE:-python:3.12-slim}
+      PIP_NO_INDEX: ${PIP_NO_INDEX:-0}
+  environment:
+    TIMEOUT: ${TIMEOUT:-30}
+  networks: [parties]
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  alice:
+    <<: *party
+    command: sh start.sh alice --epochs ${EPOCHS:-20}
+    volumes:
+      - alice-private:/private
+      - alice-certificate:/certificates/alice
+      - bob-certificate:/certificates/bob:ro
+      - carol-certificate:/certificates/carol:ro
+  bob:
+    <<: *party
+    command: sh start.sh bob --epochs ${EPOCHS:-20}
+    volumes:
+      - bob-private:/private
+      - alice-certificate:/certificates/alice:ro
+      - bob-certificate:/certificates/bob
+      - carol-certificate:/certificates/carol:ro
+  carol:
+    <<: *party
+    command: sh start.sh carol --epochs ${EPOCHS:-20}
+    volumes:
+      - carol-private:/private
+      - alice-certificate:/certificates/alice:ro
+      - bob-certificate:/certificates/bob:ro
+      - carol-certificate:/certificates/carol
+
+networks:
+  parties:
+    internal: true
+
+volumes:
+  alice-private:
+  bob-private:
+  carol-private:
+  alice-certificate:
+  bob-certificate:
+  carol-certificate:

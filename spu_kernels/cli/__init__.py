@@ -1,0 +1,37 @@
+"""The `spu-kernels` command. Each module of `_COMMANDS` has a `register` that adds its subcommands."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from protocols.errors import Error
+from spu_kernels.cli import doctor, keys, run
+
+_COMMANDS = (keys, run, doctor)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="spu-kernels", description="Run JAX programs on secret-shared data."
+    )
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the release and exit")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        module.register(commands)
+    arguments = parser.parse_args(argv)
+    try:
+        return arguments.command(arguments) or 0
+    except Error as error:
+        party = getattr(arguments, "party", None)
+        sys.stderr.write(f"{party or parser.prog}: {type(error).__name__}: {error}\n")
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(parser.prog, metadata.version("spu-kernels"))
+        parser.exit()

@@ -1,0 +1,144 @@
+"""`run`: one script, simulated, as a process a party, or as one real party."""
+
+import argparse
+import contextlib
+import io
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from protocols.errors import ConfigError, Error
+from spu_kernels import connection
+from spu_kernels.cli.keys import write_cluster
+from spu_kernels.cluster import loopback_addresses, read_cluster, trial_cluster
+from spu_kernels.options import Options
+
+# After one local party has failed, the others have this long to say what they saw.
+_STRAGGLER_SECONDS = 5.0
+_POLL_SECONDS = 0.05
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("run", help="run a script that uses sk.session(); by default, simulated")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--local", action="store_true", help="start a process for each party, on loopback")
+    where.add_argument("--cluster", metavar="FILE", type=Path, help="be one party of this cluster")
+    parser.add_argument("--party", metavar="NAME", help="with --cluster: which party to be")
+    parser.add_argument("--parties", metavar="A,B,C", help="without --cluster; default: alice,bob,carol")
+    parser.add_argument("--helper", metavar="NAME", help="without --cluster; default: the last party")
+    add_connection_flags(parser)
+    parser.add_argument("--launcher", type=int, help=argparse.SUPPRESS)  # the process id of `run --local`
+    parser.add_argument("script", metavar="SCRIPT", type=Path)
+    parser.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="passed to the script")
+    parser.set_defaults(command=run)
+
+
+def add_connection_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--listen", metavar="HOST:PORT", help="bind this, not the party's advertised address")
+    parser.add_argument("--timeout", metavar="SECONDS", type=float, help="until a silent peer counts as dead")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if bool(arguments.cluster) != bool(arguments.party):
+        raise ConfigError("--cluster and --party go together")
+    if arguments.listen and not arguments.cluster:
+        raise ConfigError("--listen needs --cluster and --party")
+    if not arguments.script.is_file():
+        raise ConfigError(f"there is no script {arguments.script}")
+    flags = {name: getattr(arguments, name) for name in ("parties", "helper", "listen", "timeout")}
+    options = {name: value for name, value in flags.items() if value is not None}
+    if "parties" in options:
+        options["parties"] = tuple(name.strip() for name in options["parties"].split(","))
+    if arguments.local:
+        return _launch_parties(arguments, options)
+
+    cluster = read_cluster(arguments.cluster, [arguments.party]) if arguments.cluster else None
+    shows_progress = sys.stderr.isatty()
+    if cluster:
+        rank = cluster.rank(arguments.party)
+        if arguments.launcher:
+            _follow_launcher(arguments.launcher)
+            shows_progress &= rank == 0
+    with connection.assigned(
+        connection.Role(cluster, arguments.party or "", options, shows_progress)
+    ) as role:
+        status = run_script(arguments.script, arguments.arguments)
+    if cluster and not role.taken and status == 0:
+        raise ConfigError(
+            f"{arguments.script} never called sk.session(), so it ran without the other parties"
+        )
+    return status
+
+
+def run_script(script: Path, arguments: Sequence[str]) -> int:
+    """Runs a script as `python` would. The product's own errors show only the script's side of the stack."""
+    sys.argv = [str(script), *arguments]
+    sys.path.insert(0, str(script.resolve().parent))
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except Error as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        sys.stderr.write("".join(traceback.format_list([f for f in frames if f.filename == str(script)])))
+        raise
+    return 0
+
+
+def _launch_parties(arguments: argparse.Namespace, options: dict[str, Any]) -> int:
+    roster = Options.parse(**{name: options[name] for name in ("parties", "helper") if name in options})
+    cluster = trial_cluster(loopback_addresses(roster.parties), roster.helper)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with contextlib.ExitStack() as cleanup:
+        path = write_cluster(cluster, Path(cleanup.enter_context(tempfile.TemporaryDirectory())))
+        command = [
+            sys.executable,
+            "-m",
+            "spu_kernels",
+            "run",
+            f"--cluster={path}",
+            f"--launcher={os.getpid()}",
+        ]
+        if "timeout" in options:
+            command.append(f"--timeout={options['timeout']}")
+        processes = {}
+        for name in cluster.names:
+            own = [*command, f"--party={name}", str(arguments.script), *arguments.arguments]
+            processes[name] = cleanup.enter_context(subprocess.Popen(own, stdin=subprocess.DEVNULL))
+            cleanup.callback(processes[name].kill)
+        return _supervise(processes)
+
+
+def _supervise(processes: dict[str, "subprocess.Popen[bytes]"]) -> int:
+    status, deadline = 0, float("inf")
+    running = dict(processes)
+    while running and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        for name in [name for name, process in running.items() if process.poll() is not None]:
+            code = running.pop(name).returncode
+            if code < 0:
+                sys.stderr.write(f"{name}: ended by signal {-code} ({signal.strsignal(-code)})\n")
+            if code and not status:
+                status, deadline = max(code, 1), time.monotonic() + _STRAGGLER_SECONDS
+    return status
+
+
+def _follow_launcher(launcher: int) -> None:
+    """Local parties share a terminal, line by line, and do not outlive even a killed launcher."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, write_through=False)
+
+    def watch() -> None:
+        while os.getppid() == launcher:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
