@@ -13,7 +13,7 @@ from hal import Context, Value
 from protocols.errors import UnsupportedError
 from protocols.graph import Source
 from spu_kernels.frontend.arrays import from_hal, hal_dtype, hal_shape, is_complex, to_hal
-from spu_kernels.frontend.rules import COMPLEX_RULES, REFUSALS, RULES
+from spu_kernels.frontend.rules import COMPLEX_RULES, CONSTANTS, REFUSALS, RULES
 from spu_kernels.frontend.sources import user_line
 from spu_kernels.frontend.versions import ClosedJaxpr, Literal, enable_x64
 
@@ -104,6 +104,8 @@ def _evaluate_once(context: Context, equation: Any, operands: list[Value]) -> li
 
 def _evaluate(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
     name = equation.primitive.name
+    if name in CONSTANTS:
+        return [_constant(context, CONSTANTS[name](context), equation.outvars[0].aval)]
     dtypes = [atom.aval.dtype for atom in (*equation.invars, *equation.outvars)]
     has_complex = any(map(is_complex, dtypes))
     rule = (COMPLEX_RULES if has_complex else RULES).get(name)

@@ -13,6 +13,7 @@ class Rule(NamedTuple):
 
 RULES: dict[str, Rule] = {}
 COMPLEX_RULES: dict[str, Rule] = {}  # for equations with a complex operand or result
+CONSTANTS: dict[str, Callable[[Any], Any]] = {}  # for primitives that depend on the context alone
 REFUSALS: dict[str, str] = {}  # why a primitive has no kernel, and what to do instead
 
 

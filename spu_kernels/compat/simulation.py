@@ -1,0 +1,51 @@
+"""SPU's simulator."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from spu_kernels.compat.arguments import as_arrays, shapes_of, split_static
+from spu_kernels.compat.options import RuntimeConfig
+from spu_kernels.compat.settings import Settings, notice_compiler_options, notice_ignored
+from spu_kernels.shortcuts import secure
+
+
+class Simulator:
+    """`wsize` parties in this process. `options` are those of `sk.simulate`, such as `check`."""
+
+    def __init__(self, wsize: int, rt_config: Any, **options: Any) -> None:
+        self.wsize, self.rt_config = wsize, rt_config
+        settings = Settings.read(rt_config)
+        parties, helper = settings.simulated_roles([f"party{rank}" for rank in range(wsize)], None)
+        self._options = settings.arithmetic | options | {"parties": parties, "helper": helper}
+        notice_ignored(settings.ignored)
+
+    @classmethod
+    def simple(cls, wsize: int, prot: Any, field: Any, **options: Any) -> "Simulator":
+        return cls(wsize, RuntimeConfig(prot, field), **options)
+
+
+def sim_jax(
+    sim: Simulator, fun: Callable[..., Any], static_argnums: int | Sequence[int] = (), copts: Any = None
+) -> "SimulatedFunction":
+    """`fun`, with every argument secret but the static ones. It returns NumPy arrays."""
+    notice_compiler_options(copts)
+    return SimulatedFunction(sim, fun, static_argnums)
+
+
+class SimulatedFunction:
+    def __init__(self, sim: Simulator, fun: Callable[..., Any], static_argnums: int | Sequence[int]) -> None:
+        self._sim, self._fun, self._static_argnums = sim, fun, static_argnums
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function, operands = split_static(self._fun, args, kwargs, numbers=self._static_argnums)
+        operands = as_arrays(operands)
+        self._last_call = function, shapes_of(operands)
+        return secure(function, **self._sim._options)(*operands)
+
+    @property
+    def pphlo(self) -> str:
+        """The program of the last call, which here is a jaxpr."""
+        function, shapes = self._last_call
+        return str(jax.make_jaxpr(function)(*shapes))

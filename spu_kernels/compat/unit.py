@@ -1,0 +1,100 @@
+"""What SecretFlow and `ppd` call an SPU: a session, which parties outside it may feed and read."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from spu_kernels.cluster import Cluster
+from spu_kernels.connection import connect
+from spu_kernels.sessions import Session, simulate
+from spu_kernels.storage import export_shares, import_shares
+
+# Called at every party with (sender, receiver, the sender's message). The receiver gets the message.
+Courier = Callable[[str, str, bytes], bytes]
+
+
+class SimulatedUnit:
+    """Every party lives in this process, so one of the session's own stands in for any outsider."""
+
+    def __init__(self, parties: Sequence[str], helper: str, options: Mapping[str, Any]) -> None:
+        self.parties = tuple(parties)
+        self.session: Session = simulate(parties=self.parties, helper=helper, **options)
+
+    def share(self, owner: str, arrays: Any, shapes: list[Any]) -> list[Any]:
+        """`arrays`, a list, matters at its owner only. Its `shapes` are known to all."""
+        return self.session.input(self._stand_in(owner), lambda: arrays)
+
+    def run(self, function: Callable[..., Any], *operands: Any) -> Any:
+        return self.session.run(function, *operands)
+
+    def reveal(self, value: Any, to: str | None = None) -> Any:
+        return self.session.reveal(value, to=to and self._stand_in(to))
+
+    def close(self) -> None:
+        self.session.__exit__(None, None, None)
+
+    def _stand_in(self, party: str) -> str:
+        return party if party in self.parties else self.parties[0]
+
+
+class RealUnit:
+    """The same, at one real party. An outsider has no session, and follows the script on shapes alone.
+
+    Were outsiders to join the session, each could read everything by colluding with the helper. So an
+    outsider deals and reconstructs its own values, in a simulation of its own, and exchanges one share
+    with each member.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        party: str,
+        outsiders: Sequence[str],
+        courier: Courier,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.parties, self._helper = cluster.names, cluster.helper
+        self._party, self._outsiders, self._courier = party, outsiders, courier
+        self._arithmetic = {key: options[key] for key in ("ring", "fraction_bits") if key in options}
+        self.session = connect(cluster, party=party, **options) if party in self.parties else None
+
+    def share(self, owner: str, arrays: Any, shapes: list[Any]) -> list[Any]:
+        if owner in self.parties:
+            return self.session.input(owner, lambda: arrays) if self.session else shapes
+        dealt: Mapping[str, bytes] = {}
+        if owner == self._party:
+            with self._simulate() as dealer:
+                dealt = export_shares(dealer, dealer.input(self.parties[0], lambda: arrays))
+        received = {member: self._courier(owner, member, dealt.get(member, b"")) for member in self.parties}
+        return import_shares(self.session, {self._party: received[self._party]}) if self.session else shapes
+
+    def run(self, function: Callable[..., Any], *operands: Any) -> Any:
+        return self.session.run(function, *operands) if self.session else jax.eval_shape(function, *operands)
+
+    def reveal(self, value: Any, to: str | None = None) -> Any:
+        opened = self.session.reveal(value, to=to) if self.session and to not in self._outsiders else None
+        for outsider in self._outsiders:
+            if to in (None, outsider):
+                delivered = self._deliver(value, outsider)
+                opened = delivered if outsider == self._party else opened
+        return opened
+
+    def close(self) -> None:
+        if self.session:
+            self.session.__exit__(None, None, None)
+
+    def _deliver(self, value: Any, outsider: str) -> Any:
+        leaves, structure = jax.tree.flatten(value)
+        own = export_shares(self.session, leaves)[self._party] if self.session else b""
+        received = {member: self._courier(member, outsider, own) for member in self.parties}
+        if outsider != self._party:
+            return None
+        with self._simulate() as reader:
+            return structure.unflatten(reader.reveal(import_shares(reader, received)))
+
+    def _simulate(self) -> Session:
+        return simulate(parties=self.parties, helper=self._helper, **self._arithmetic)
+
+
+Unit = SimulatedUnit | RealUnit

@@ -1,0 +1,111 @@
+import subprocess
+import sys
+import warnings
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import spu_kernels as sk
+from spu_kernels.compat import CompilerOptions, FieldType, ProtocolKind, RuntimeConfig, Simulator, sim_jax
+from spu_kernels.compat.settings import Settings
+
+ABY3 = Simulator.simple(3, ProtocolKind.ABY3, FieldType.FM64)
+x, y = np.array([1.5, -2.25, 3.0]), np.array([0.5, 4.0, -1.0])
+
+
+@pytest.mark.parametrize(
+    ("size", "protocol", "field", "parties", "kind", "ring"),
+    [
+        (3, "ABY3", "FM64", 3, "masked", 64),
+        (3, "ABY3", "FM32", 3, "masked", 64),
+        (3, "SECURENN", "FM64", 3, "masked", 64),
+        (2, "SEMI2K", "FM128", 3, "masked", 128),
+        (3, "SEMI2K", "FM64", 4, "masked", 64),
+        (2, "CHEETAH", "FM64", 3, "masked", 64),
+        (1, "REF2K", "FM64", 3, "plain", 64),
+    ],
+)
+def test_each_protocol_maps_and_computes(size, protocol, field, parties, kind, ring):
+    simulator = Simulator.simple(size, ProtocolKind[protocol], FieldType[field])
+    options = simulator._options
+    assert (len(options["parties"]), options["protocol"], options["ring"]) == (parties, kind, ring)
+    result = sim_jax(simulator, jnp.multiply)(x, y)
+    assert type(result) is np.ndarray
+    np.testing.assert_allclose(result, x * y, atol=1e-4)
+
+
+def test_static_arguments_keywords_and_trees():
+    def function(pair, mode, repeats, *, offset):
+        assert mode == "add"
+        return {"total": sum(pair) * len(range(repeats)) + offset, "nothing": None}
+
+    result = sim_jax(ABY3, function, static_argnums=(1, -1))([x, y], "add", 3, offset=2)
+    assert result["nothing"] is None
+    np.testing.assert_allclose(result["total"], (x + y) * 3 + 2, atol=1e-4)
+    assert sim_jax(ABY3, lambda count, a: a[:count], static_argnums=0)(2, np.arange(5)).tolist() == [0, 1]
+    with pytest.raises(sk.ConfigError, match="static_argnums"):
+        sim_jax(ABY3, jnp.add, static_argnums=2)(x, y)
+
+
+def test_arguments_are_rounded_to_the_configured_precision():
+    config = RuntimeConfig(protocol=ProtocolKind.ABY3, field=FieldType.FM64)
+    config.fxp_fraction_bits = 10
+    assert sim_jax(Simulator(3, RuntimeConfig(config)), lambda a: a)(1 + 2**-12) == 1
+
+
+def test_pphlo_shows_the_last_program():
+    function = sim_jax(ABY3, jnp.subtract)
+    function(x, y)
+    assert "sub" in function.pphlo
+
+
+def test_json_keys_and_enums_arrive_in_any_of_spus_spellings():
+    expected = Settings(ProtocolKind.ABY3, FieldType.FM128, 30, ("cheetah_2pc_config",))
+    snake = {"protocol": "ABY3", "field": "FM128", "fxp_fraction_bits": 30, "cheetah_2pc_config": {}}
+    camel = {"protocol": 3, "field": FieldType.FM128, "fxpFractionBits": "30", "cheetah2pcConfig": {}}
+    assert Settings.read(snake) == Settings.read(camel) == expected
+
+
+def test_tuning_keys_get_one_notice():
+    config = RuntimeConfig(ProtocolKind.ABY3, FieldType.FM64)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        sim_jax(Simulator(3, config), jnp.add, copts=CompilerOptions())
+    config.fxp_exp_mode = RuntimeConfig.ExpMode.EXP_PADE
+    config.enable_hal_profile = True
+    with pytest.warns(UserWarning, match="enable_hal_profile, fxp_exp_mode") as notices:
+        Simulator(3, config)
+    assert len(notices) == 1
+    with pytest.warns(UserWarning, match="disable_div_sqrt_rewrite"):
+        sim_jax(ABY3, jnp.add, copts=CompilerOptions(disable_div_sqrt_rewrite=True))
+
+
+@pytest.mark.parametrize(
+    ("size", "config", "message"),
+    [
+        (3, {"protocol": "ABY3", "field": "FM64", "fxp_fraction_bit": 9}, "did you mean `fxp_fraction_bits`"),
+        (3, {"protocol": "ABY3", "field": "FM64", "fxp_fraction_bits": 1.5}, "whole number"),
+        (3, {"protocol": "SWIFT", "field": "FM64"}, "`protocol` must be one of"),
+        (3, {"protocol": "ABY3"}, "`field` must be one of"),
+        (3, RuntimeConfig(), "`protocol` must be one of"),
+        (3, "ABY3", "expected a RuntimeConfig"),
+        (2, {"protocol": "ABY3", "field": "FM64"}, "ABY3 takes 3 parties"),
+        (1, {"protocol": "SEMI2K", "field": "FM64"}, "2 or more"),
+    ],
+)
+def test_a_wrong_configuration_is_refused(size, config, message):
+    with pytest.raises(sk.ConfigError, match=message):
+        Simulator(size, config)
+
+
+def test_a_misspelt_attribute_is_refused():
+    with pytest.raises(sk.ConfigError, match="enable_hal_profile"):
+        RuntimeConfig().enable_hal_profil = True
+    with pytest.raises(sk.ConfigError, match="unknown key `fast`"):
+        CompilerOptions(fast=True)
+
+
+def test_spu_is_not_imported():
+    script = "import sys, spu_kernels.compat; sys.exit('spu' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
