@@ -27,6 +27,10 @@ def _is_constant(x: Value, number: float) -> bool:
 def add(x: Value, y: Value) -> Value:
     if _is_constant(x, 0) or _is_constant(y, 0):
         return x if x.is_secret else y
+    # JAX interleaves arrays by padding with zeros and adding. As a mere copy, that keeps shares simple.
+    for axis, (in_x, in_y) in enumerate(zip(x.notes.get("support", ()), y.notes.get("support", ()))):
+        if not (in_x & in_y).any():
+            return hal.select(in_x.reshape(-1, *[1] * (x.ndim - 1 - axis)), x, y)
     x, y = aligned([x, y])
     if any(a and b for a, b in zip(x.huge, y.huge)):  # two infinities would wrap around the ring
         return infinity.through_linear(add, [x, y])

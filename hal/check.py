@@ -133,9 +133,9 @@ def verdict(shadow: np.ndarray, settings: Settings, source: Source) -> None:
         ruined = np.abs(rounded - ideal) > tolerance
     if ruined.any():
         warnings.warn(
-            f"{source}: a result of about {ideal[ruined][0]:.3g} comes out as {rounded[ruined][0]:.3g}, because "
-            f"numbers below 2^-{settings.fraction_bits} were lost on the way. Reorder or rescale the "
-            f"computation, or use {more_precision(settings)}",
+            f"{source}: a result of about {ideal[ruined][0]:.3g} comes out as {rounded[ruined][0]:.3g}, "
+            f"because numbers below 2^-{settings.fraction_bits} were lost on the way. Reorder or rescale "
+            f"the computation, or use {more_precision(settings)}",
             PrecisionWarning,
             stacklevel=2,
         )

@@ -112,7 +112,7 @@ def promote(arguments: Sequence[Any], numeric: bool = False) -> list[Value]:
     dtypes = {value.dtype for value in values} - {BOOL}
     kinds = {np.asarray(argument).dtype.kind for argument in arguments if not isinstance(argument, Value)}
     if REAL in dtypes or "f" in kinds:
-        dtype = REAL
+        dtype: np.dtype = REAL
     else:
         dtype = np.result_type(*dtypes) if dtypes else INDEX if numeric or kinds - {"b"} else BOOL
     return [

@@ -103,4 +103,15 @@ def pad(x: Value, fill: Any, widths: Sequence[tuple[int, int, int]]) -> Value:
         result[tuple(inside)] = array
         return result[tuple(kept)]
 
-    return rearrange(padded, *promote([x, fill]))
+    x, fill = promote([x, fill])
+    result = rearrange(padded, x, fill)
+    if fill.is_constant and not fill.data.any():
+        result.notes["support"] = list(map(_support, grown, inside, kept))
+    return result
+
+
+def _support(size: int, inside: slice, kept: slice) -> np.ndarray:
+    """Along one axis, where a padded array may be other than zero."""
+    support = np.zeros(size, bool)
+    support[inside] = True
+    return support[kept]

@@ -64,7 +64,8 @@ def schedule(graph: Graph, results: Sequence[Any]) -> list[Step]:
                     need(operand, party, time)
 
     for step in steps.values():
-        for backwards in (*step.work.values(), step.sends, step.blocks):
+        lists: list[list[Any]] = [*step.work.values(), step.sends, step.blocks]
+        for backwards in lists:
             backwards.reverse()
     return [steps[time] for time in sorted(steps)]
 

@@ -49,11 +49,11 @@ class Shared:
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise UnsupportedError(
-            f"{self!r} is secret: pass it as an argument of `run` to compute with it, `reveal` it to read it, "
-            "or `save` it to keep it"
+            f"{self!r} is secret: pass it as an argument of `run` to compute with it, `reveal` it to read "
+            "it, or `save` it to keep it"
         )
 
-    __array__ = __jax_array__ = __bool__ = __float__ = __int__ = __reduce__ = _refuse
+    __array__ = __bool__ = __float__ = __int__ = __reduce__ = _refuse
 
     def __deepcopy__(self, _: Any = None) -> "Shared":
         return self

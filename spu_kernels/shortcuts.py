@@ -12,7 +12,7 @@ from spu_kernels.shared import is_public_marker
 
 
 def with_secrets(arguments: Any, share: Callable[[list[Any]], list[Any]]) -> Any:
-    """The pytree with `share(arrays)` in place of its arrays and numbers. Text and the like stay as they are."""
+    """The pytree with `share(arrays)` in place of its arrays and numbers. Text stays as it is."""
     leaves, tree = jax.tree.flatten(arguments, is_leaf=is_public_marker)
     is_data = [hasattr(leaf, "shape") or isinstance(leaf, int | float | complex) for leaf in leaves]
     shared = iter(share([leaf for leaf, secret in zip(leaves, is_data) if secret]))

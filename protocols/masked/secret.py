@@ -5,7 +5,7 @@ from typing import Any
 
 from protocols.graph import Data
 from protocols.interface import ArrayFunction, Secret
-from protocols.masked.form import Form
+from protocols.masked.form import MAX_TERMS, Form
 from protocols.masked.lineage import Descendant
 
 # Above this share of the ring's bits, an opening may as well be whole, and serve later products too.
@@ -29,7 +29,14 @@ class Shared(Secret, Descendant):
     def derived(cls, rebuild: Callable[..., Form], parents: Sequence["Shared"]) -> "Shared":
         """The result of a linear step, which takes clean forms to a clean form."""
         ready = max(parent.form.time for parent in parents)
-        secret = cls(rebuild(*(parent.simplest_by(ready) for parent in parents)))
+        forms = [parent.simplest_by(ready) for parent in parents]
+        if len(parents) == 2 and sum(len(form.terms) for form in forms) > MAX_TERMS:
+            # Too many terms would cost the result a round. An early operand can shed its own meanwhile.
+            forms = [
+                parent.clean() if form.time < ready and form.clean_bits else form
+                for parent, form in zip(parents, forms)
+            ]
+        secret = cls(rebuild(*forms))
         secret.parents, secret._rebuild = parents, rebuild
         return secret
 

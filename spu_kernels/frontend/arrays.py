@@ -42,7 +42,7 @@ def to_hal(array: Any, dtype: Any) -> np.ndarray:
         small = compact(array).astype(dtype, copy=False)
     if is_complex(dtype):
         small = np.stack([small.real, small.imag], -1)
-    return np.broadcast_to(small.astype(hal_dtype(dtype), copy=False), hal_shape(array.shape, dtype))
+    return np.broadcast_to(small.astype(hal_dtype(dtype)), hal_shape(array.shape, dtype))
 
 
 def from_hal(array: np.ndarray, dtype: Any) -> Any:

@@ -15,7 +15,7 @@ from protocols.errors import UnsupportedError
 from protocols.graph import Source
 from spu_kernels.frontend.fingerprint import Fingerprint, fingerprint
 from spu_kernels.frontend.interpreter import interpret
-from spu_kernels.frontend.sources import failing_line
+from spu_kernels.frontend.sources import defining_line, failing_line
 from spu_kernels.shared import Shared, is_public_marker
 from spu_kernels.structure import ArrayType
 
@@ -67,14 +67,14 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(*(x._type.example() for x in operands))
     except _NEEDS_A_VALUE as error:
         raise UnsupportedError(
-            f"{failing_line(error)}: Python asks for the value of a traced array, which is secret or not yet "
-            "known. Use jnp.where, lax.cond or a fixed `size=`, or pass a shape or a flag as a public argument"
+            f"{failing_line(error)}: Python asks for the value of a traced array, which is secret or not "
+            "yet known. Use jnp.where, lax.cond or a fixed `size=`; make a shape or a flag a public argument"
         ) from error
     return Call(
         jaxpr,
         operands,
         jax.tree.structure(shapes),
-        _definition(function),
+        Source(*defining_line(function), f"the result of {getattr(function, '__name__', 'the function')}"),
         fingerprint(jaxpr),
         fingerprint([leaf for leaf in jax.tree.leaves(publics) if isinstance(leaf, _PLAIN_DATA)]).program,
     )
@@ -88,15 +88,9 @@ def _as_constant(leaf: Any) -> Any:
     return jnp.asarray(leaf) if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufcV" else leaf
 
 
-def _definition(function: Any) -> Source:
-    code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
-    name = f"the result of {getattr(function, '__name__', 'the function')}"
-    return Source(code.co_filename, code.co_firstlineno, name) if code else Source(operation=name)
-
-
 def compile_call(call: Call, settings: hal.Settings) -> hal.Compiled:
     layouts = tuple(operand._layout for operand in call.operands)
-    key = call.fingerprint, settings, layouts
+    key = call.fingerprint, call.source, settings, layouts
     with _lock:
         compiled = _schedules.pop(key, None)
     if compiled is None:

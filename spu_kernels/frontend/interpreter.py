@@ -49,7 +49,8 @@ def interpret(context: Context, jaxpr: Any, arguments: Sequence[Value]) -> list[
         line = user_line(equation)
         if line or not caller.operation:
             # A call into a library is known to the user by that function's name.
-            graph.source = Source(*(line or caller[:2]), str(equation.params.get("name") or name))
+            operation = equation.params.get("name") or ("" if name in CALLS else name)
+            graph.source = Source(*(line or caller[:2]), str(operation))
         operands = list(map(read, equation.invars))
         if name in CALLS:
             results = interpret(context, equation.params[CALLS[name]], operands)
@@ -137,7 +138,8 @@ def _conform(x: Value, aval: Any) -> Value:
 def _in_the_clear(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
     """By JAX itself: now, or at run time if an operand is known only then."""
     avals = [variable.aval for variable in equation.outvars]
-    x64 = jax.config.jax_enable_x64  # a setting of this thread, and parties may run in others
+    # This is a setting of the thread, and parties may run in others.
+    x64 = jax.dtypes.canonicalize_dtype(np.float64) == np.float64
 
     def bind(*arrays: np.ndarray) -> list[np.ndarray]:
         with enable_x64(x64):

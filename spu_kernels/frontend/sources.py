@@ -1,6 +1,7 @@
 """Which line of the user's program an equation comes from."""
 
 import functools
+import inspect
 import os
 import sysconfig
 import traceback
@@ -37,3 +38,14 @@ def failing_line(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     frame = next((frame for frame in reversed(frames) if not _is_library(frame.filename)), frames[-1])
     return f"{frame.filename}:{frame.lineno}"
+
+
+def defining_line(function: Any) -> tuple[str, int]:
+    """Where the user wrote a function or, if it is a library's, where they are calling it from."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code and not _is_library(code.co_filename):
+        return code.co_filename, code.co_firstlineno
+    callers = (
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(inspect.currentframe())
+    )
+    return next((caller for caller in callers if not _is_library(caller[0])), ("", 0))

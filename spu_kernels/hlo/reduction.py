@@ -45,7 +45,7 @@ def _like(tree: Any, other: Any) -> Any:
 
 
 def reduce(reducer: Reducer, operands: Any, init: Any, axes: int | Sequence[int]) -> Any:
-    """Reduces over `axes`, in row-major order, as one tree. `init`, unless None, comes in once, on the left."""
+    """Reduces over `axes`, in row-major order, as one tree. `init`, unless None, comes in on the left."""
 
     def flatten(leaf: Any) -> Any:
         leaf = jnp.asarray(leaf)

@@ -1,0 +1,104 @@
+"""The observer that finds overflow in simulation."""
+
+import inspect
+import warnings
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import spu_kernels as sk
+from tests.support import assert_matches_jax, grid
+
+LARGE = np.float32([1, 2e4])
+
+
+def test_an_overflow_names_the_line_the_magnitude_the_limit_and_the_remedy():
+    def program(x):
+        square = x * x
+        return square - 1
+
+    line = inspect.getsourcelines(program)[1] + 1
+    with pytest.raises(
+        sk.RangeError, match=rf"test_check.py:{line} .*product reaches 4e\+08.*2\^26.*ring=128"
+    ):
+        sk.secure(program)(LARGE)
+    assert_matches_jax(program, LARGE, ring=128)
+    assert_matches_jax(program, LARGE, fraction_bits=16)
+
+
+def test_a_library_function_is_blamed_on_its_caller():
+    with pytest.raises(sk.RangeError, match=r"test_check.py:\d+"):
+        sk.secure(jnp.multiply)(LARGE, LARGE)
+
+
+@pytest.mark.parametrize("protocol", ["masked", "plain"])
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x @ x,
+        lambda x: x * 1e12,
+        lambda x: x * 8e8 + x * 8e8,
+        lambda x: jnp.tile(x * 8e8, 3).sum(),
+        lambda x: (x * x > 0).any(),
+        lambda x: (x * x).argmax(),
+        lambda x: jnp.where(x * x > 5, 1, 2),
+        lambda x: (x * x).astype(np.int32) + 1,
+        lambda x: jnp.where(x > 5, -jnp.inf, x) * x,
+    ],
+)
+def test_an_overflow_that_reaches_a_result_raises(program, protocol):
+    with pytest.raises(sk.RangeError):
+        sk.secure(program, protocol=protocol)(LARGE)
+
+
+def test_what_is_discarded_raises_nothing():
+    assert_matches_jax(
+        lambda x: (jnp.where(x < 100, x * x, x), (x * x)[0], jnp.where(x < 0, jnp.nan, x)), LARGE
+    )
+
+
+def test_a_selected_nan_is_zero_and_the_check_says_so():
+    def program(x):
+        return jnp.where(x > 5, jnp.nan, x)
+
+    assert sk.secure(program, check=False)(LARGE).tolist() == [1, 0]
+    with pytest.raises(sk.RangeError, match="selects NaN"):
+        sk.secure(program)(LARGE)
+
+
+def test_the_check_follows_values_from_run_to_run():
+    with sk.simulate() as mpc:
+        x = mpc.run(lambda x: x * 100, mpc.input("alice", lambda: np.float32(200)))
+        with pytest.raises(sk.RangeError):
+            mpc.run(jnp.square, x)
+        assert mpc.reveal(x) == 20_000
+
+
+@pytest.mark.parametrize("factors", [(1e-3, 1e-3, 1e6), (1e-7, 1e3, 1e3)])
+def test_an_underflow_that_ruins_a_result_warns(factors):
+    with pytest.warns(sk.PrecisionWarning, match="fraction_bits=40"):
+        sk.secure(lambda a, b, c: a * b * c)(*np.float32(factors))
+    assert_matches_jax(lambda a, b, c: a * b * c, *np.float32(factors), ring=128, fraction_bits=40)
+
+
+def test_a_harmless_underflow_is_quiet():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_matches_jax(lambda x: (x * x, x * x + 1, (x * 1e-7).sum()), grid(0, 1000, scale=0.002))
+
+
+def test_the_check_changes_no_result():
+    x = grid(0, 100)
+    on, off = (
+        sk.secure(lambda x: x * x * x, check=check, exact_truncation=True)(x) for check in (True, False)
+    )
+    np.testing.assert_array_equal(on, off)
+
+
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -2e13])
+def test_an_input_that_cannot_be_encoded_is_refused_without_being_quoted(bad, check):
+    with sk.simulate(check=check) as mpc, pytest.raises(sk.RangeError, match="bob's input") as refusal:
+        mpc.input("bob", lambda: {"x": np.float32([123456, bad])})
+    assert "123456" not in str(refusal.value)
