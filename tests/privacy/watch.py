@@ -1,0 +1,71 @@
+"""The two checks that are on in every test: the structure of each program, and the ledger of draws."""
+
+import contextlib
+import weakref
+from collections import defaultdict
+from unittest import mock
+
+from protocols.executor import Program
+from protocols.interface import Protocol
+from protocols.plain import Plain
+from protocols.streams import Streams
+from tests.privacy import structure
+from tests.privacy.structure import Leak
+
+_MARK_BYTES = 8
+
+
+class Watch:
+    def __init__(self):
+        self.leaks = []  # kept as well as raised, in case a test or a thread swallows the exception
+        self.keeps_ledger = True
+        self._ledger = defaultdict(set)  # by party: how each of its draws began
+        self._secret_graphs = weakref.WeakSet()
+
+    def reset(self):
+        """Returns the leaks since the last call."""
+        leaks, self.leaks, self.keeps_ledger = self.leaks, [], True
+        self._ledger.clear()
+        return leaks
+
+    @contextlib.contextmanager
+    def installed(self):
+        with (
+            _after(Protocol, "__init__", self._note_protocol),
+            _after(Program, "__init__", self._check_program),
+            _after(Streams, "draw", self._enter_draw),
+        ):
+            yield self
+
+    def _note_protocol(self, _, protocol, *args, **kwargs):
+        if not isinstance(protocol, Plain):
+            self._secret_graphs.add(protocol.graph)
+
+    def _check_program(self, _, program, graph, *args, **kwargs):
+        if graph in self._secret_graphs:
+            try:
+                structure.check(graph, program.steps)
+            except Leak as leak:
+                self.leaks.append(leak)
+                raise
+
+    def _enter_draw(self, random, streams, group, *args, **kwargs):
+        """Judges by the bytes, not by the position asked for, so that a fault in keying shows too."""
+        if self.keeps_ledger and len(random) >= _MARK_BYTES:
+            marks, mark = self._ledger[frozenset(streams._keys)], random[:_MARK_BYTES].tobytes()
+            if mark in marks:
+                self.leaks.append(Leak(f"a position in the stream of parties {sorted(group)} is drawn twice"))
+                raise self.leaks[-1]
+            marks.add(mark)
+
+
+def _after(owner, name, listener):
+    """Calls `listener(result, *arguments)` after each call of a method."""
+    method = getattr(owner, name)
+
+    def heard(*args, **kwargs):
+        result = method(*args, **kwargs)
+        listener(result, *args, **kwargs)
+        return result
+
+    return mock.patch.object(owner, name, heard)
