@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from protocols.errors import Error
-from spu_kernels.cli import doctor, keys, run
+from spu_kernels.cli import cost, doctor, keys, run
 
-_COMMANDS = (keys, run, doctor)
+_COMMANDS = (keys, run, cost, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

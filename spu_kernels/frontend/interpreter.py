@@ -94,7 +94,7 @@ def _constant(context: Context, constant: Any, aval: Any) -> Value:
 def _evaluate_once(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
     """An equation that repeats an earlier one, as a gradient's often do, costs nothing more."""
     dtypes = tuple(variable.aval.dtype for variable in equation.outvars)
-    key = (equation.primitive, *operands, *equation.params.items(), dtypes)
+    key = (equation.primitive, context.predicate, *operands, *equation.params.items(), dtypes)
     with contextlib.suppress(TypeError, KeyError):  # some parameters cannot be hashed
         return context.notes[key]
     results = _evaluate(context, equation, operands)

@@ -1,0 +1,73 @@
+"""`cost`: simulate a script, and report where the rounds and bytes of its runs go."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from protocols.errors import ConfigError
+from protocols.network import NETWORKS, Network
+from spu_kernels import sessions
+from spu_kernels.cli.run import run_script
+from spu_kernels.costs import Cost
+from spu_kernels.report.profile import Run
+
+
+def register(commands: Any) -> None:
+    summary = "simulate a script and show where its rounds and bytes go"
+    parser = commands.add_parser("cost", parents=[_flags()], help=summary)
+    parser.add_argument("script", metavar="SCRIPT", type=Path)
+    parser.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="passed to the script")
+    parser.set_defaults(command=cost)
+
+
+def _flags() -> argparse.ArgumentParser:
+    flags = argparse.ArgumentParser("spu-kernels cost", add_help=False, allow_abbrev=False)
+    flags.add_argument("--trace", metavar="FILE", type=Path, help="also write a timeline for Perfetto")
+    flags.add_argument("--network", choices=NETWORKS, help="predict the time for this; default: the script's")
+    flags.add_argument("--latency", metavar="MS", type=float, help="one way, in place of the network's")
+    flags.add_argument("--bandwidth", metavar="MBIT", type=float, help="a second, in place of the network's")
+    return flags
+
+
+def cost(arguments: argparse.Namespace) -> int:
+    _, for_script = _flags().parse_known_args(arguments.arguments, arguments)  # flags may follow SCRIPT too
+    if not arguments.script.is_file():
+        raise ConfigError(f"there is no script {arguments.script}")
+    # Bad flags are refused before the script runs, which may take long and may change directory.
+    _network(arguments, NETWORKS["wan"])
+    trace = arguments.trace and arguments.trace.resolve()
+    if trace and (trace.is_dir() or not trace.parent.is_dir() or trace == arguments.script.resolve()):
+        raise ConfigError(f"--trace needs a file of its own, in a folder that exists, not {arguments.trace}")
+
+    runs = _record(arguments.script, for_script)
+    if not runs:
+        raise ConfigError(f"{arguments.script} ran nothing securely: it must call `mpc.run` or `sk.secure`")
+    report = Cost(runs, _network(arguments, runs[0].options.network))
+    print(report)
+    if trace:
+        try:
+            report.write_trace(trace)
+        except OSError as error:
+            raise ConfigError(f"cannot write {arguments.trace}: {error.strerror}") from None
+    return 0
+
+
+def _network(arguments: argparse.Namespace, default: Network) -> Network:
+    base = NETWORKS.get(arguments.network, default)
+    return Network(
+        base.latency if arguments.latency is None else arguments.latency / 1e3,
+        base.bandwidth if arguments.bandwidth is None else arguments.bandwidth * 1e6,
+    )
+
+
+def _record(script: Path, arguments: list[str]) -> list[Run]:
+    runs: list[Run] = []
+    sessions.run_listeners.append(lambda program, options: runs.append(Run(program, options)))
+    try:
+        run_script(script, arguments)
+    except SystemExit as end:
+        if end.code:
+            raise
+    finally:
+        sessions.run_listeners.pop()
+    return runs

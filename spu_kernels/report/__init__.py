@@ -1,0 +1,1 @@
+"""Where the rounds and bytes of a run go, as tables and as a timeline."""

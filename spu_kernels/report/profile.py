@@ -1,0 +1,81 @@
+"""Charges each round and each byte of a schedule to the user's line that caused it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from protocols.executor import Program
+from protocols.graph import Block, Send, Source, Tensor, time_of
+from protocols.schedule import frame_sizes
+from protocols.transport import Meter
+from spu_kernels.options import Options
+
+
+class Run(NamedTuple):
+    program: Program
+    options: Options
+
+
+@dataclass(frozen=True)
+class Charge:
+    rounds: int = 0
+    online_bytes: int = 0
+    helper_bytes: int = 0
+
+    def __add__(self, other: "Charge") -> "Charge":
+        return Charge(
+            self.rounds + other.rounds,
+            self.online_bytes + other.online_bytes,
+            self.helper_bytes + other.helper_bytes,
+        )
+
+
+def charges(runs: Iterable[Run]) -> dict[Source, Charge]:
+    """They add up to the runs' traffic. Work that only shares another's round is charged no round."""
+    charged: dict[Source, Charge] = defaultdict(Charge)
+    for program, options in runs:
+        meter, helper = Meter(), options.helper_rank
+        for sends, critical in with_critical_path(program):
+            before = meter.traffic.rounds
+            meter.record(frame_sizes(sends))
+            charged[critical] += Charge(rounds=meter.traffic.rounds - before)
+            for send in sends:
+                size = send.size
+                charged[send.source] += Charge(0, 0, size) if send.sender == helper else Charge(0, size, 0)
+    return charged
+
+
+def with_critical_path(program: Program) -> Iterator[tuple[list[Send], Source]]:
+    """The messages of each exchange, and the source of the one that the end of the program waits for."""
+    exchanges = [sends for sends in program.rehearse() if sends]
+    path: list[Source] = []
+    awaited = _last_arrival(program.results)
+    for sends in reversed(exchanges):
+        # The chain of operands breaks at the ends of a loop's body. There, follow its heaviest message.
+        critical = awaited if awaited in sends else max(sends, key=_prominence)
+        path.append(critical.source)
+        awaited = _last_arrival(critical.operands)
+    return zip(exchanges, reversed(path))
+
+
+def _prominence(send: Send) -> tuple[bool, int]:
+    return send.purpose != "correction", send.size
+
+
+def _last_arrival(operands: Sequence[object]) -> Send | None:
+    """The latest message that any of these depends on. The helper's come early, so they lose a tie."""
+    latest = max(map(time_of, operands), default=0)
+    pending, seen, correction = list(operands), set(), None
+    while pending:
+        tensor = pending.pop()
+        if not isinstance(tensor, Tensor) or tensor.time < latest or tensor in seen:
+            continue
+        seen.add(tensor)
+        if isinstance(tensor, Send):
+            if tensor.purpose != "correction":
+                return tensor
+            correction = tensor
+        elif not isinstance(tensor, Block):
+            pending.extend(tensor.operands)
+    return correction
