@@ -1,0 +1,86 @@
+"""This project, through its public interface: gRPC with TLS, and default options."""
+
+import contextlib
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import spu_kernels as sk
+from benchmarks import programs
+from benchmarks.processes import SECONDS_LIMIT, Party, Processes, through
+from spu_kernels.cluster import Cluster, loopback_addresses, trial_cluster
+from tests.yardstick.relay import Relay
+
+PARTIES = ("alice", "bob", "carol")
+OWNERS = PARTIES[:2]
+
+
+def _share(mpc: Any, loaders: Sequence[Callable[[], Any]]) -> list[Any]:
+    return [mpc.input(owner, load) for owner, load in zip(itertools.cycle(OWNERS), loaders)]
+
+
+@contextlib.contextmanager
+def simulated(program: programs.Program, **options: Any) -> Iterator[Callable[[], list[np.ndarray]]]:
+    """A call that shares, runs and opens in the simulator."""
+    function = jax.jit(program.function)
+    with sk.simulate(check=False, **options) as mpc:
+        yield lambda: jax.tree.leaves(mpc.reveal(mpc.run(function, *_share(mpc, program.loaders))))
+
+
+def predicted_seconds(name: str, latency: float, bandwidth: float) -> float:
+    program = programs.build(name)
+    return sk.cost(program.function, *program.arguments()).seconds(sk.Network(latency, bandwidth))
+
+
+class _OurParty(Party):
+    def __init__(self, cluster: Cluster, name: str, listen: str, options: dict[str, Any]) -> None:
+        self._mpc = sk.connect(cluster, party=name, listen=listen, timeout=SECONDS_LIMIT, **options)
+
+    def forget(self) -> None:
+        self._arguments, self._result = [], None
+
+    def prepare(self, name: str, scale: int) -> None:
+        self._program = programs.build(name, scale)
+        self._function = jax.jit(self._program.function)
+        self._processor_seconds: list[float] = []
+
+    def compile_seconds(self) -> float:
+        """Compiling is part of the first run, so it is the processor time that the later ones saved."""
+        first, *later = self._processor_seconds
+        return max(0.0, first - statistics.median(later))
+
+    def share(self) -> None:
+        self.forget()
+        self._arguments = _share(self._mpc, self._program.loaders)
+
+    def run(self) -> None:
+        began = time.process_time()
+        self._result = self._mpc.run(self._function, *self._arguments)
+        self._processor_seconds.append(time.process_time() - began)
+
+    def open(self) -> list[np.ndarray]:
+        return jax.tree.leaves(self._mpc.reveal(self._result, to=PARTIES[0]))
+
+
+class Parties(Processes):
+    def __init__(self, relay: Relay | None = None, **options: Any) -> None:
+        listening = loopback_addresses(PARTIES)
+        cluster = trial_cluster({name: through(relay, address) for name, address in listening.items()})
+        super().__init__(_OurParty, [(cluster, name, listening[name], options) for name in PARTIES])
+
+    def prepare(self, name: str, scale: int = 1) -> None:
+        self.call("prepare", name, scale)
+
+    def compile_seconds(self) -> float:
+        return max(self.call("compile_seconds"))
+
+    def share(self) -> None:
+        self.call("share")
+
+    def open(self) -> list[np.ndarray]:
+        return self.call("open")[0]

@@ -1,0 +1,153 @@
+"""Each suite's figures as Markdown."""
+
+import json
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from importlib.resources import files
+
+from benchmarks.processes import GIB
+from benchmarks.suites import SCALE, Figures, Results
+
+CEILINGS = json.loads((files("tests.yardstick") / "round_ceilings.json").read_text())
+SYSTEMS = {"spu": "SPU", "ours": "spu-kernels"}
+
+
+def _short(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    return f"{float(f'{value:.3g}'):,g}"
+
+
+def _megabytes(count: float) -> str:
+    return _short(count / 1e6)
+
+
+def _mebibytes(count: float) -> str:
+    return f"{count / 2**20:,.0f}"
+
+
+COMPARED: dict[str, tuple[str, Callable[[float], str]]] = {
+    "rounds": ("Rounds", "{:,}".format),
+    "bytes": ("MB", _megabytes),
+    "loopback_s": ("Seconds on loopback", _short),
+    "wan_s": ("Seconds at 20 ms, 100 Mbit/s", _short),
+}
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _errors(row: dict[str, Figures]) -> str:
+    return " → ".join(f"{figures['error']:.2g}{'' if figures['right'] else ' ✗'}" for figures in row.values())
+
+
+def gains(results: Results, key: str) -> dict[str, float]:
+    """SPU's figure over ours, for each program."""
+    return {name: row["spu"][key] / row["ours"][key] for name, row in results.items()}
+
+
+def _side_by_side(row: dict[str, Figures], key: str, show: Callable[[float], str]) -> str:
+    text = " → ".join(show(figures[key]) for figures in row.values())
+    return f"**{text}**" if len(row) > 1 and row["ours"][key] > row["spu"][key] else text
+
+
+def _summary(results: Results) -> str:
+    rows = []
+    for key, (title, _) in COMPARED.items():
+        gain = gains(results, key)
+        ends = [
+            f"{_short(gain[name])}× (`{name}`)" for name in (min(gain, key=gain.get), max(gain, key=gain.get))
+        ]
+        rows.append([title, f"{_short(statistics.median(gain.values()))}×", *ends])
+    return _table(["SPU's figure over ours", "Median", "Least", "Most"], rows)
+
+
+def _prediction(row: dict[str, Figures]) -> str:
+    return f"{row['ours']['predicted_s'] / row['ours']['wan_s']:.0%}" if "ours" in row else ""
+
+
+def workloads(results: Results) -> str:
+    speed, resources = [], []
+    for name, row in results.items():
+        rounds, *others = (_side_by_side(row, key, show) for key, (_, show) in COMPARED.items())
+        speed.append([f"`{name}`", rounds, str(CEILINGS[name]), *others, _prediction(row)])
+        compiling = _side_by_side(row, "compile_s", "{:.2f}".format)
+        resources.append([f"`{name}`", compiling, _side_by_side(row, "memory", _mebibytes), _errors(row)])
+    rounds, *others = (title for title, _ in COMPARED.values())
+    systems = next(iter(results.values()))
+    idle = {each: statistics.median(row[each]["idle_memory"] for row in results.values()) for each in systems}
+    parts = [
+        _table(["Workload", rounds, "Our ceiling", *others, "Of which `sk.cost` predicts"], speed),
+        _table(["Workload", "Seconds to compile", "Peak MiB a party", "Largest error"], resources),
+        f"Peak memory is on top of an idle party's {' → '.join(map(_mebibytes, idle.values()))} MiB.",
+    ]
+    return "\n\n".join([_summary(results), *parts] if len(systems) > 1 else parts)
+
+
+def simulator(results: Results) -> str:
+    def line(name: str, row: dict[str, Figures]) -> list[str]:
+        gain = f"{_short(gains(results, 'seconds')[name])}×" if len(row) > 1 else ""
+        return [
+            f"`{name}`",
+            _side_by_side(row, "seconds", _short),
+            gain,
+            _errors(row),
+        ]
+
+    return _table(["Workload", "Seconds", "Speed-up", "Largest error"], map(line, results, results.values()))
+
+
+def _growth(results: Results, change: str) -> str:
+    """For suites whose two columns are both ours."""
+    rows = []
+    for name, row in results.items():
+        before, after = row.values()
+        rows.append([f"`{name}`"])
+        for key, show in (("loopback_s", _short), ("memory", _mebibytes)):
+            rows[-1] += [
+                f"{show(before[key])} → {show(after[key])}",
+                f"{after[key] / max(before[key], 1e-9):.1f}×",
+            ]
+        rows[-1].append(_errors(row))
+    return _table(
+        [f"Workload, {change}", "Seconds", "Growth", "Peak MiB a party", "Growth", "Largest error"], rows
+    )
+
+
+def scaling(results: Results) -> str:
+    return _growth(results, f"size 1 → {SCALE}")
+
+
+def rings(results: Results) -> str:
+    return _growth(results, "64 → 128 bits")
+
+
+def pretrained(results: Results) -> str:
+    def cells(figures: Figures) -> list[str]:
+        if "failure" in figures:
+            return [""] * 5 + [figures["failure"]]
+        return [
+            f"{figures['rounds']:,}",
+            _megabytes(figures["bytes"]),
+            _short(figures["loopback_s"]),
+            _short(figures["compile_s"]),
+            f"{figures['total_memory'] / GIB:.1f}",
+            "yes" if figures["right"] else "no",
+        ]
+
+    header = [
+        "Model and system",
+        "Rounds",
+        "MB",
+        "Seconds",
+        "Seconds to compile",
+        "Peak GiB in all",
+        "JAX's answer",
+    ]
+    rows = (
+        [f"`{name}`, {SYSTEMS[system]}", *cells(row[system])]
+        for name, row in results.items()
+        for system in row
+    )
+    return _table(header, rows)
