@@ -57,7 +57,9 @@ class _Options:
         """What was set in an object of this class, in one of SPU's own, or in its JSON form."""
         if isinstance(source, Mapping):
             spellings = {key.replace("_", ""): key for key in cls._defaults}  # snake_case or camelCase
-            values = {spellings.get(str(key).replace("_", "").lower(), key): source[key] for key in source}
+            values = {
+                spellings.get(str(key).replace("_", "").lower(), str(key)): source[key] for key in source
+            }
             refuse_unknown(values, cls._defaults, cls.__name__)
             return values
         if type(source).__name__ != cls.__name__ and not isinstance(source, cls):

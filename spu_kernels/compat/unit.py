@@ -91,7 +91,7 @@ class RealUnit:
         if outsider != self._party:
             return None
         with self._simulate() as reader:
-            return structure.unflatten(reader.reveal(import_shares(reader, received)))
+            return jax.tree.unflatten(structure, reader.reveal(import_shares(reader, received)))
 
     def _simulate(self) -> Session:
         return simulate(parties=self.parties, helper=self._helper, **self._arithmetic)

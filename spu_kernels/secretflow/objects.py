@@ -55,7 +55,9 @@ class Object(SPUObject):
         if source.session is None or target.session is None:
             return self._value
         leaves, structure = jax.tree.flatten(self._value)
-        return structure.unflatten(import_shares(target.session, export_shares(source.session, leaves)))
+        return jax.tree.unflatten(
+            structure, import_shares(target.session, export_shares(source.session, leaves))
+        )
 
 
 @register_to(DeviceType.PYU, Kind.SPU_KERNELS)
@@ -67,7 +69,7 @@ def share(held: PYUObject, device: "Device", spu_vis: str = "secret") -> Object:
     leaves = device._unit.share(held.device.party, jax.tree.leaves(driver.content(arrays)), shapes)
     if spu_vis == "public":
         leaves = device._unit.run(reveal, leaves)
-    return Object(device, structure.unflatten(leaves))
+    return Object(device, jax.tree.unflatten(structure, leaves))
 
 
 @register_to(DeviceType.HEU, Kind.SPU_KERNELS)

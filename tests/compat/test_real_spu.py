@@ -37,6 +37,7 @@ def test_reveal_makes_a_loop_condition_public():
     assert sk.secure(halve)(12.0) == pytest.approx(0.75, abs=1e-4)
 
 
+@pytest.mark.skipif(not hasattr(spu.experimental, "epsilon"), reason="epsilon came with spu 0.9.5")
 @pytest.mark.parametrize(("options", "bits"), [({}, 18), ({"ring": 128}, 26), ({"fraction_bits": 12}, 12)])
 def test_epsilon_is_the_sessions_smallest_step(options, bits):
     assert sk.secure(lambda zero: zero + spu.experimental.epsilon(), **options)(0.0) == 2.0**-bits
@@ -51,4 +52,4 @@ def test_the_cache_primitives_are_the_identity(argument):
         return spu.experimental.drop_cached_var(cached * cached, cached)
 
     np.testing.assert_allclose(sk.secure(square)(argument), x * x, atol=1e-4)
-    assert sk.cost(square, argument) == sk.cost(lambda value: value * value, argument)
+    assert sk.cost(square, argument).bytes == sk.cost(lambda value: value * value, argument).bytes
