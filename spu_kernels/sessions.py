@@ -15,16 +15,21 @@ import hal
 from hal import boundary
 from hal.encoding import shadow_of
 from protocols.errors import PartyError, UnsupportedError
+from protocols.executor import Program
 from protocols.simulator import Simulator
 from protocols.transport import Terms, Traffic, Transport
 from spu_kernels import storage, structure
-from spu_kernels.frontend.arrays import from_hal, hal_dtype, hal_shape, to_hal
+from spu_kernels.frontend.arrays import hal_dtype, hal_shape, to_hal
 from spu_kernels.frontend.compiler import compile_call, trace
 from spu_kernels.options import Options
+from spu_kernels.revealing import open_values
 from spu_kernels.shared import Shared
 from spu_kernels.structure import ArrayType
 
 Helds = Mapping[int, Sequence[hal.Held]]  # by rank, then by value
+
+# Told of every `run` in this process, so that `spu-kernels cost` can report on a whole script.
+run_listeners: list[Callable[[Program, Options], None]] = []
 
 
 def input_layout(settings: hal.Settings, array_type: ArrayType) -> hal.Layout:
@@ -107,6 +112,8 @@ class Session:
             "shared values": self._identify(call.operands),
         }
         compiled = compile_call(call, self._settings)
+        for listener in run_listeners:
+            listener(compiled.program, self._options)
         helds = self._execute(terms, compiled, self._helds(call.operands))
         if self._settings.observed:
             for layout, held in zip(compiled.layouts, helds[self._settings.party_count]):
@@ -120,12 +127,9 @@ class Session:
         leaves, tree = jax.tree.flatten(value)
         values = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Shared)))
         terms = {"operation": "reveal", "receiver": to or "everyone", "shared values": self._identify(values)}
-        compiled = boundary.revealing(self._settings, tuple(x._layout for x in values), ranks)
-        helds = self._execute(terms, compiled, self._helds(values))
-        here = next((rank for rank in ranks if rank in helds), None)
-        if here is None:
+        arrays = open_values(self, values, ranks, terms)
+        if arrays is None:
             return None
-        arrays = {x: from_hal(array, x.dtype) for x, [array] in zip(values, helds[here])}
         return jax.tree.unflatten(
             tree, [arrays[leaf] if isinstance(leaf, Shared) else leaf for leaf in leaves]
         )

@@ -49,7 +49,7 @@ class Ring(ABC):
 
     def _accumulate(self, total: np.ndarray, x: np.ndarray) -> np.ndarray:
         """total + x, in the memory of the temporary `total` unless broadcasting may enlarge it."""
-        if total.shape != x.shape:
+        if total.shape != x.shape or not total.flags.writeable:
             return self.add(total, x)
         self._add_into(total, x)
         return total

@@ -19,11 +19,17 @@ def _encode(float_bits: np.uint64, fraction_bits: int) -> np.uint64:
     return np.uint64(0) - magnitude if np.int64(float_bits) < 0 else magnitude
 
 
+def _is_large_fill(x: np.ndarray) -> bool:
+    return x.size > 1 << 16 and not any(x.strides)
+
+
 class _Ring64(IntegerRing):
     bits = 64
     dtype = _loop_dtype = np.dtype(np.uint64)
 
     def add(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if _is_large_fill(x) and _is_large_fill(y):  # such as the zeros of a party with no share of a mask
+            return np.broadcast_to(np.add(x.flat[0], y.flat[0]), np.broadcast_shapes(x.shape, y.shape))
         return np.asarray(np.add(x, y))
 
     def subtract(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from protocols.rpc import wire
 from protocols.rpc.identity import Member
 
 # A sender that fills HTTP/2's window waits a round trip. gRPC would start small and learn the link.
-_WINDOW_BYTES = 1 << 30
+_WINDOW_BYTES = 1 << 28
 # Older releases keep a fixed window to 1 MiB, so there it is better to let them learn.
 GRPC_RELEASE = tuple(map(int, grpc.__version__.split(".")[:2]))
 FIXED_WINDOWS = GRPC_RELEASE >= (1, 74)

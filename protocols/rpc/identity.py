@@ -42,14 +42,14 @@ class Member:
         """A name that the certificate is valid for, so that addresses can change without a new one."""
         certificate = self.certificate
         names = [
-            name.value
+            str(name.value)
             for extension in certificate.extensions
             if isinstance(extension.value, x509.SubjectAlternativeName)
             for name in extension.value
             if isinstance(name, x509.DNSName | x509.IPAddress)
         ]
-        names += [name.value for name in certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)]
-        return str(names[0]) if names else _HOST_NAME
+        names += [str(n.value) for n in certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)]
+        return names[0] if names else _HOST_NAME
 
     def certificate_fault(self) -> str | None:
         """What TLS would reject, but without saying why."""

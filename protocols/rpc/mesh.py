@@ -117,9 +117,8 @@ class Mesh:
         """TLS would accept a certificate that one peer issued in another's name, so compare it whole."""
         claims = dict(context.invocation_metadata())
         presented = x509.load_pem_x509_certificate(context.auth_context()["x509_pem_cert"][0])
-        ranks = {(peer.name.encode(), peer.certificate): other for other, peer in self._peers.items()}
-        other = ranks.get((claims.get("party-bin"), presented))
-        if other is None:
+        ranks = {peer.certificate: other for other, peer in self._peers.items()}
+        if presented not in ranks or claims.get("party-bin") != self._peers[ranks[presented]].name.encode():
             context.abort(
                 grpc.StatusCode.UNAUTHENTICATED, "its cluster file has another certificate under this name"
             )
@@ -128,6 +127,7 @@ class Mesh:
                 grpc.StatusCode.FAILED_PRECONDITION,
                 f"it speaks protocol version {wire.VERSION}, not {claims.get('version')}",
             )
+        other = ranks[presented]
         with self.changed:
             if other in self._callers or self._closed.is_set():
                 context.abort(grpc.StatusCode.ALREADY_EXISTS, "it is still in another session")

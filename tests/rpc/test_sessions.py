@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import spu_kernels as sk
-from spu_kernels import structure
+from spu_kernels import revealing, structure
 from spu_kernels.cli.keys import write_cluster
 from tests.rpc.parties import NAMES, in_threads, new_cluster
 
@@ -40,6 +40,27 @@ def test_real_parties_get_what_simulation_gets(tmp_path, names, options):
         np.testing.assert_allclose(common, [4.5, 0, 21.125], atol=1e-4)
         assert np.array_equal(private, common) if name == "carol" else private is None
         assert traffic == simulated_traffic
+
+
+def test_large_values_are_revealed_in_slices(monkeypatch):
+    monkeypatch.setattr(revealing, "SLICE_ELEMENTS", 4)
+    cluster, x = new_cluster(), np.arange(-7, 8, dtype=np.float32).reshape(3, 5)
+    values = [x, x > 0, x.astype(np.int8), (x * (1 + 2j)).astype(np.complex64), X]
+
+    def derive(x):
+        return x.T * x.T, jnp.ones(11), jnp.where(x > 0, x, -jnp.inf)
+
+    def play(name):
+        with sk.connect(cluster, party=name) if name else sk.simulate() as mpc:
+            shared = mpc.input("alice", lambda: values)
+            return mpc.reveal([*shared, *mpc.run(derive, shared[0])], to="bob")
+
+    alice, bob, carol = in_threads(play)
+    assert alice is None and carol is None
+    for results in (bob, play(None)):
+        for got, wanted in zip(results, [*values, *derive(x)], strict=True):
+            assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+            np.testing.assert_allclose(got, wanted, atol=1e-4)
 
 
 def disagreeable(mpc, owner="alice", function=jnp.multiply, public=2.0, swapped=False, to="alice"):
