@@ -3,7 +3,7 @@
 This package is internal to spu-kernels.
 """
 
-from hal import check, infinity
+from hal import check, infinity, integers
 from hal.arithmetic import add, divide_by_public, multiply, negate, product, rescale, rounded, subtract
 from hal.casts import bits, cast, encoded, field, wrap
 from hal.comparison import absolute, equal, less, maximum, minimum, select, sign

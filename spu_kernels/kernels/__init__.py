@@ -2,8 +2,11 @@
 
 from spu_kernels.kernels import (
     contraction,
+    control,
+    cumulative,
     elementwise,
     indexing,
+    integers,
     mathematics,
     reduction,
     shapes,

@@ -1,6 +1,6 @@
 """Reductions along axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -56,20 +56,12 @@ def reduce_product(x: Value, *, axes: Sequence[int], **_: Any) -> Value:
     return apply(lambda x: hlo.reduce(lax.mul, x, 1, axes), x)
 
 
-_BITWISE: dict[str, tuple[Callable[..., Value], Reducer, int]] = {
-    "reduce_and": (hal.all, lax.bitwise_and, -1),
-    "reduce_or": (hal.any, lax.bitwise_or, 0),
-    "reduce_xor": (hal.parity, lax.bitwise_xor, 0),
-}
+_BITWISE = {"reduce_and": np.bitwise_and, "reduce_or": np.bitwise_or, "reduce_xor": np.bitwise_xor}
 
 
 @rule(*_BITWISE)
 def reduce_bitwise(x: Value, *, axes: Sequence[int], equation: Any, **_: Any) -> Value:
-    of_booleans, reducer, identity = _BITWISE[equation.primitive.name]
-    if x.dtype == hal.BOOL:
-        return of_booleans(x, axes)
-    start = np.asarray(identity).astype(x.dtype)
-    return apply(lambda x: hlo.reduce(reducer, x, None if x.size else start, axes), x)
+    return hal.integers.reduce_bits(_BITWISE[equation.primitive.name], x, axes)
 
 
 def batched(jaxpr: Any, constants: Sequence[Any] = ()) -> Reducer:

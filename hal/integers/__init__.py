@@ -1,0 +1,13 @@
+"""Integers exactly as JAX has them, at every width and over the whole range."""
+
+from hal.integers.bitwise import (
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    count_leading_zeros,
+    population_count,
+    reduce_bits,
+)
+from hal.integers.division import divide, remainder
+from hal.integers.shifts import shift_left, shift_right_arithmetic, shift_right_logical

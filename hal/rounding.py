@@ -1,0 +1,94 @@
+"""Real numbers to whole ones, and their remainders. These are exact: JAX's answers are discrete."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+import hal
+from hal import infinity
+from hal.arithmetic import _times_factor
+from hal.encoding import aligned
+from hal.integers.division import divide_magnitudes
+from hal.operation import elementwise
+from hal.value import BOOL, REAL, Value, compact, secret
+from protocols.graph import Data
+
+
+def _keeping_infinities(rounding: Callable[[Value], Value], x: Value) -> Value:
+    if not x.scale:
+        return x
+    if not any(x.huge):
+        return rounding(x)
+    finite, direction = infinity.split(x)
+    return infinity.join(rounding(finite), direction, x.huge)
+
+
+def _floor(x: Value) -> Value:
+    return hal.rescale(x, scale=0, exact=True)
+
+
+def _is_multiple(x: Value, exponent: int) -> Value:
+    """Of 2^exponent."""
+    return secret(x.context, x.context.protocol.is_zero(x.data, x.scale + exponent), BOOL)
+
+
+@elementwise(np.floor, discrete=True)
+def floor(x: Value) -> Value:
+    return _keeping_infinities(_floor, x)
+
+
+@elementwise(np.ceil, discrete=True)
+def ceil(x: Value) -> Value:
+    return _keeping_infinities(lambda x: -_floor(-x), x)
+
+
+@elementwise(np.rint, discrete=True)
+def round_half_to_even(x: Value) -> Value:
+    return _keeping_infinities(lambda x: _floor(x + 0.5) - _is_multiple(x - 0.5, 1), x)
+
+
+@elementwise(lambda x: np.trunc(x + np.copysign(0.5, x)), discrete=True)
+def round_half_away(x: Value) -> Value:
+    return _keeping_infinities(lambda x: _floor(x + 0.5) - (_is_multiple(x + 0.5, 0) & (x < 0)), x)
+
+
+@elementwise(np.fmod, discrete=True, undefined="a remainder is taken of an infinity, or modulo zero")
+def remainder(x: Value, y: Value) -> Value:
+    """With the sign of x, as C's fmod."""
+    if y.is_secret:
+        x, y = aligned([x, y])
+        rest = _remainder_by_secret(hal.absolute(x), hal.absolute(y))
+    else:
+        rest = _remainder_by_public(hal.absolute(x), hal.absolute(y))
+    return hal.select(x < 0, -rest, rest)
+
+
+def _remainder_by_secret(x: Value, y: Value) -> Value:
+    """The encodings are divided as integers."""
+    quotient = divide_magnitudes(hal.encoded(x, np.uint64), hal.encoded(y, np.uint64))
+    rest = x.context.protocol.subtract(x.data, x.context.protocol.multiply(quotient.data, y.data))
+    return secret(x.context, rest, REAL, x.scale, (0, min(x.bounds[1], y.bounds[1])))
+
+
+def _remainder_by_public(x: Value, y: Value) -> Value:
+    """The divisor is never encoded, or the quotient would multiply its rounding error."""
+    context = x.context
+    scale = max(x.scale, context.fraction_bits)
+    x, half_range = hal.to_secret(x, scale), 2.0 ** (context.ring.bits - 3 - scale)
+    divisor = hal.minimum(hal.maximum(y, 2.0**-scale), half_range)
+    step = compact(divisor.data) if y.is_constant else divisor.data
+
+    def factor(function: Callable[[np.ndarray], np.ndarray]) -> Data:
+        return context.graph.local(lambda step: np.asarray(function(step * 2.0**scale)), step.shape, step)
+
+    estimate = _times_factor(x, factor(np.reciprocal), 0)
+    quotients = hal.stack([estimate + float(offset) for offset in (-2, -1, 0, 1)])
+    rests = x + _times_factor(quotients, factor(np.negative), scale, exact=True)
+    largest = math.ceil(float(step.max(initial=0) if y.is_constant else half_range) * 2**scale)
+    reach = min(3 * largest + 1, (1 << (context.ring.bits - 1)) - 1)
+    fits = Value(context, rests[1:].data, REAL, scale, (-reach, reach)) >= 0
+    rest = rests[0] + hal.sum(hal.select(fits, rests[1:] - rests[:-1], 0.0), [0])
+    rest = secret(context, rest.data, REAL, scale, (0, largest))
+    once = hal.select(x < y, x, x - hal.minimum(y, 2 * half_range - 1))
+    return hal.select(y > half_range, once, rest)
