@@ -35,7 +35,7 @@ def cast(x: Value, dtype: Any) -> Value:
     if dtype == x.dtype:
         return x
     if dtype == BOOL:
-        return ~hal.equal(x, 0)
+        return x.notes["truth"] if "truth" in x.notes else ~hal.equal(x, 0)
 
     def reference(array: np.ndarray) -> np.ndarray:
         if array.dtype != REAL or dtype == REAL:
@@ -43,7 +43,10 @@ def cast(x: Value, dtype: Any) -> Value:
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         return np.where(array >= high, dtype.type(high), np.maximum(np.nan_to_num(array), low).astype(dtype))
 
-    return apply_elementwise(lambda x: _cast(x, dtype), reference, [x])
+    result = apply_elementwise(lambda x: _cast(x, dtype), reference, [x])
+    if x.dtype == BOOL:  # `cond` makes an integer of its predicate
+        result.notes["truth"] = x
+    return result
 
 
 def _cast(x: Value, dtype: np.dtype) -> Value:

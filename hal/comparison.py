@@ -96,6 +96,8 @@ def select(predicate: Any, on_true: Any, on_false: Any) -> Value:
     """Nothing of the branch not taken reaches the result, not even an overflow."""
     context = next(each.context for each in (predicate, on_true, on_false) if isinstance(each, Value))
     predicate = predicate if isinstance(predicate, Value) else public(context, predicate)
+    if on_true is on_false:
+        predicate = full(context, predicate.shape, True, BOOL)
     _, on_true, on_false = promote([public(context, False), on_true, on_false])
     predicate, on_true, on_false = hal.broadcast(predicate, on_true, on_false)
     if uniform(predicate) is not None:

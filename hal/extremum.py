@@ -85,7 +85,7 @@ class Tournament:
         best = check.unobserved(to_secret(hal.wrap(hal.cast(x, INDEX) if x.dtype == BOOL else x)))
         while best.shape[0] > 1:
             size = _plan(best.shape[0], math.prod(x.shape[1:]), x.context.settings.network)[1]
-            self._levels.append(_play(_reversed_order(best) if smallest else best, size))
+            self._levels.append(_play(reversed_order(best) if smallest else best, size))
             best = self._levels[-1].winners(best)
         self._best = hal.cast(best[0], x.dtype)
 
@@ -131,8 +131,10 @@ def _conjunction(bits: Sequence[Value]) -> Value:
     return functools.reduce(hal.logical_and, bits) if len(bits) < 3 else hal.all(hal.stack(bits), [0])
 
 
-def _reversed_order(x: Value) -> Value:
+def reversed_order(x: Value) -> Value:
     """Larger where x is smaller. For integers that is ~x, which cannot overflow."""
+    if x.dtype == BOOL:
+        return ~x
     return hal.subtract(sum(hal.full_bounds(x.context.settings, x.dtype, 0)), x) if x.is_integer else -x
 
 

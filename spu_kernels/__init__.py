@@ -5,6 +5,7 @@ from protocols.network import Network
 from spu_kernels import hlo
 from spu_kernels.connection import connect, session
 from spu_kernels.costs import cost
+from spu_kernels.hlo.scan import scan_associative
 from spu_kernels.primitives import reveal
 from spu_kernels.sessions import simulate
 from spu_kernels.shared import public
@@ -23,6 +24,7 @@ __all__ = [
     "hlo",
     "public",
     "reveal",
+    "scan_associative",
     "secure",
     "session",
     "simulate",

@@ -1,0 +1,1 @@
+"""How a loop with a known number of steps is run: all steps at once, unrolled, or rolled."""
