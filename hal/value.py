@@ -9,6 +9,7 @@ import numpy as np
 import hal
 from hal.context import Context, Settings
 from protocols.graph import Shape, Tensor
+from protocols.graph import compact as compact
 from protocols.interface import Secret
 
 BOOL = np.dtype(np.bool_)
@@ -169,8 +170,3 @@ def assume(x: Value, low: float, high: float) -> Value:
         return x
     bounds = (math.floor(low * 2**x.scale), math.ceil(high * 2**x.scale))
     return replace(secret(x.context, x.data, x.dtype, x.scale, bounds), shadow=x.shadow)
-
-
-def compact(array: np.ndarray) -> np.ndarray:
-    """The array before it was broadcast."""
-    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]

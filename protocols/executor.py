@@ -1,6 +1,7 @@
 """Replays one party's part of a schedule: the same code in simulation and between real hosts."""
 
 import functools
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from protocols.graph import Draw, Each, Graph, Local, Send, Tap, Tensor
+from protocols.graph import Draw, Each, Graph, Local, Send, Tap, Tensor, compact
 from protocols.schedule import Step, frame_sizes, rehearse, schedule
 from protocols.transport import Conversation, Exchange, Frames, Link, Seat
 
@@ -47,6 +48,17 @@ class Program:
     @property
     def estimated(self) -> bool:
         return any(block.estimated for step in self.steps for block in step.blocks)
+
+    @functools.cached_property
+    def constants_digest(self) -> str:
+        """Of the public arrays that local steps use. Shares multiplied by arrays that differ are noise."""
+        digest = hashlib.sha256()
+        tensors = {tensor for step in self.steps for work in step.work.values() for tensor in work}
+        for tensor in sorted(tensors, key=lambda tensor: tensor.index):
+            for operand in tensor.operands:
+                if isinstance(operand, np.ndarray):
+                    digest.update(compact(operand).tobytes())
+        return digest.hexdigest()
 
     def rehearse(self) -> Iterator[list[Send]]:
         return rehearse(self.steps)

@@ -59,6 +59,11 @@ def time_of(data: Any) -> int:
     return data.time if isinstance(data, Tensor) else 0
 
 
+def compact(array: np.ndarray) -> np.ndarray:
+    """The array before it was broadcast."""
+    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+
+
 class Argument(Tensor):
     """Supplied to each replay."""
 

@@ -105,13 +105,16 @@ class Session:
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """`function` on shared values; any other argument is public. The results stay shared."""
         call = trace(function, args, kwargs)
+        shared_values = self._identify(call.operands)
+        compiled = compile_call(call, self._settings)
+        terms["public values computed in the program"] = compiled.folded
         terms = {
             "operation": "run",
             "public arguments": call.public_arguments.hex(),
             "program": call.fingerprint.program.hex(),
-            "shared values": self._identify(call.operands),
+            "shared values": shared_values,
+            "values computed in the clear": compiled.program.constants_digest,
         }
-        compiled = compile_call(call, self._settings)
         for listener in run_listeners:
             listener(compiled.program, self._options)
         helds = self._execute(terms, compiled, self._helds(call.operands))

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 from protocols.masked.circuit import FALSE, TRUE, Circuit, Layer, Polynomial
 from protocols.masked.roles import Roles
-from protocols.network import price
+from protocols.network import Network, price
 
 _MAX_ROUNDS = 3
-_MAX_DEGREE = 6  # of a digit or a node of the tree
-_MAX_CONJUNCTION = 8
+_MAX_DEGREE = 8  # of a digit, a node of the tree or an AND: the helper deals 2^degree bits for each
 
 
 class Tree(NamedTuple):
@@ -33,16 +32,20 @@ class Order(NamedTuple):
 
 def choose_tree(roles: Roles, width: int, size: int, words: int = 1) -> Tree:
     """The quickest tree for comparing `words` known words with one mask, `size` times."""
+    return _quickest_tree(roles.network, roles.online_links, width, max(size, 64), words)
 
+
+@functools.lru_cache(1024)
+def _quickest_tree(network: Network, online_links: int, width: int, size: int, words: int) -> Tree:
     def seconds(tree: Tree) -> float:
         nodes = -(-width // tree.digit)
         rounds, bits = 0, nodes * (2.0 ** min(tree.digit, width) - 1)
         while nodes > 1:
             fan_in = min(tree.fan_in, nodes)
             dealt = (2 ** (fan_in + 1) - 2 * fan_in - 2) / fan_in
-            bits += words * nodes * (2 * roles.online_links + dealt)
+            bits += words * nodes * (2 * online_links + dealt)
             rounds, nodes = rounds + 1, -(-nodes // fan_in)
-        return price(roles.network, rounds, bits * size) if rounds <= _MAX_ROUNDS else math.inf
+        return price(network, rounds, bits * size) if rounds <= _MAX_ROUNDS else math.inf
 
     degrees = range(2, _MAX_DEGREE + 1)
     return min(itertools.starmap(Tree, itertools.product(degrees, degrees)), key=seconds)
@@ -85,6 +88,17 @@ def signs(width: int, words: int, tree: Tree) -> list[Layer]:
         *low, top = bit_orders(circuit.known(width), r)
         outputs.append(~top.equal ^ borrow(circuit, low, tree))
     return circuit.compile(outputs)
+
+
+@functools.lru_cache(256)
+def first_sign(widths: tuple[int, ...], tree: Tree) -> list[Layer]:
+    """The top bit of the last m - r that is not zero. One tree spans all the words."""
+    circuit = Circuit()
+    bits: list[Order] = []
+    for width in widths:
+        *low, top = bit_orders(circuit.known(width), circuit.mask(width))
+        bits += [*low, Order(~top.equal, TRUE)]  # a top bit flips the borrow from below, and passes it on
+    return circuit.compile([bits[-1].less ^ borrow(circuit, bits[:-1], tree)])
 
 
 @functools.lru_cache(256)
@@ -131,7 +145,7 @@ def choose_fan_in(roles: Roles, count: int, size: int) -> int:
         bits = gates * (2**fan_in + fan_in * roles.online_links)
         return price(roles.network, math.ceil(math.log(count, fan_in) - 1e-9), bits * size)
 
-    return min(range(2, min(count, _MAX_CONJUNCTION) + 1), key=seconds)
+    return min(range(2, min(count, _MAX_DEGREE) + 1), key=seconds)
 
 
 @functools.cache

@@ -32,10 +32,12 @@ class Dealt(Descendant):
     ) -> "Dealt":
         roles, ring = parents[0].roles, parents[0].ring
         value = roles.graph.local(function, shape, *(parent.value for parent in parents), *publics)
-        dealt = cls(roles, ring, value)
-        dealt.parents, dealt._step = parents, (function, publics)
         if all(parent.is_shared for parent in parents):
-            dealt.shares(ring.bits)
+            shares = roles.graph.local(function, shape, *(parent._shares for parent in parents), *publics)
+            return cls(roles, ring, value, shares)
+        dealt = cls(roles, ring, value)
+        dealt.descend_from(parents)
+        dealt._step = function, publics
         return dealt
 
     @property

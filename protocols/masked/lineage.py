@@ -8,11 +8,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 _DEPTH = 8  # how many linear steps back to look
+_GENERATIONS = 64  # after so many, a line starts afresh, since paying through parents recurses
 
 
 class Descendant(ABC):
     parents: Sequence["Descendant"] = ()
+    _generation = 0
     _spent_on_children = 0
+
+    def descend_from(self, parents: Sequence["Descendant"]) -> None:
+        generation = 1 + max(parent._generation for parent in parents)
+        if generation < _GENERATIONS:
+            self.parents, self._generation = parents, generation
 
     @abstractmethod
     def own_cost(self, width: int) -> int:

@@ -37,7 +37,8 @@ class Shared(Secret, Descendant):
                 for parent, form in zip(parents, forms)
             ]
         secret = cls(rebuild(*forms))
-        secret.parents, secret._rebuild = parents, rebuild
+        secret.descend_from(parents)
+        secret._rebuild = rebuild
         return secret
 
     def own_cost(self, width: int) -> int:

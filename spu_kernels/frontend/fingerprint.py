@@ -1,6 +1,7 @@
 """A digest of a jaxpr that is the same in every process that traces the same program."""
 
 import hashlib
+import itertools
 import re
 import weakref
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from spu_kernels.frontend.arrays import is_key
 from spu_kernels.frontend.sources import user_line
 from spu_kernels.frontend.versions import ClosedJaxpr, Jaxpr, Literal
 
+_CALLBACKS = itertools.count()
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 
 
@@ -49,7 +51,9 @@ def fingerprint(item: Any) -> Fingerprint:
             write(f"{item.dtype}{item.shape}")
             digest.update(np.asarray(jax.random.key_data(item) if is_key(item.dtype) else item).tobytes())
         elif callable(item) or hasattr(item, "call_wrapped"):
-            write("function")  # what it does is in the jaxprs beside it
+            write("function")  # what it does is in the jaxprs beside it, unless it is a callback
+            if "callback" in type(item).__name__.lower():
+                lines.append(next(_CALLBACKS))
         else:
             write(_ADDRESS.sub("", repr(item)))
 

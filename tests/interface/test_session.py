@@ -63,6 +63,26 @@ def test_a_changed_closure_is_not_served_from_the_cache():
         assert np.array(mpc.reveal([first, mpc.run(program, x)])).tolist() == [[1, 2], [5, 2]]
 
 
+def test_a_changed_callback_is_not_served_from_the_cache():
+    def scaled_by(factor):
+        return lambda x: (
+            x * jax.pure_callback(lambda: np.float32(factor), jax.ShapeDtypeStruct((), np.float32))
+        )
+
+    assert [sk.secure(scaled_by(factor))(np.float32(1)) for factor in (2, 3)] == [2, 3]
+
+
+def test_a_long_chain_of_linear_steps_compiles():
+    def program(x):
+        y = x * x
+        for _ in range(1500):
+            y = y[::-1] + 1
+        return y * x, y > 1502
+
+    x = np.float32([1, 2])
+    assert_close(sk.secure(program)(x), (np.float32([1501, 3008]), np.array([False, True])))
+
+
 def test_secure_shares_everything_not_marked_public():
     def program(x, y, scale=1):
         return x * y * scale
