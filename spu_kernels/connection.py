@@ -13,6 +13,7 @@ from protocols.transport import Terms, Transport
 from spu_kernels.cluster import Cluster, check_address, read_cluster
 from spu_kernels.options import Options
 from spu_kernels.progress import WithProgress, status_line
+from spu_kernels.release import RELEASE
 from spu_kernels.sessions import Session
 
 _DEFAULT_TIMEOUT = 30.0
@@ -97,6 +98,7 @@ def open_transport(
     if not (isinstance(timeout, Real) and _MIN_TIMEOUT <= timeout <= _MAX_TIMEOUT):
         raise ConfigError(f"`timeout` must be from {_MIN_TIMEOUT} seconds to a week, not {timeout!r}")
     helper, key = cluster.rank(cluster.helper), cluster.keys[party]
+    terms = {**terms, "release": RELEASE}
     return GrpcTransport(cluster.members, rank, helper, key, terms, listen=listen, timeout=float(timeout))
 
 

@@ -107,7 +107,6 @@ class Session:
         call = trace(function, args, kwargs)
         shared_values = self._identify(call.operands)
         compiled = compile_call(call, self._settings)
-        terms["public values computed in the program"] = compiled.folded
         terms = {
             "operation": "run",
             "public arguments": call.public_arguments.hex(),

@@ -4,10 +4,10 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import metadata
 
 from protocols.errors import Error
 from spu_kernels.cli import cost, doctor, keys, run
+from spu_kernels.release import RELEASE
 
 _COMMANDS = (keys, run, cost, doctor)
 
@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="spu-kernels", description="Run JAX programs on secret-shared data."
     )
-    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the release and exit")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {RELEASE}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in _COMMANDS:
         module.register(commands)
@@ -29,9 +29,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-
-
-class _ShowVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        print(parser.prog, metadata.version("spu-kernels"))
-        parser.exit()

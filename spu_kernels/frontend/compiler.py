@@ -13,7 +13,6 @@ import hal
 import spu_kernels.kernels  # noqa: F401 - fills the table of rules
 from protocols.errors import UnsupportedError
 from protocols.graph import Source
-from spu_kernels.frontend import folding
 from spu_kernels.frontend.fingerprint import Fingerprint, fingerprint
 from spu_kernels.frontend.interpreter import interpret
 from spu_kernels.frontend.sources import defining_line, failing_line
@@ -98,11 +97,9 @@ def compile_call(call: Call, settings: hal.Settings) -> hal.Compiled:
     if compiled is None:
         routine = hal.Routine(settings, layouts)
         routine.context.graph.source = call.source._replace(operation="")
-        with folding.recording() as folded:
-            results = interpret(routine.context, call.jaxpr, routine.arguments)
+        results = interpret(routine.context, call.jaxpr, routine.arguments)
         routine.context.graph.source = call.source
         compiled = routine.finish(results, list(map(hal.Layout.of_output, results)))
-        compiled = compiled._replace(folded=folded.hexdigest())
     with _lock:
         _schedules[key] = compiled
         while len(_schedules) > _CACHED_SCHEDULES:

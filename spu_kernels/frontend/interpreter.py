@@ -12,7 +12,6 @@ import hal
 from hal import Context, Value
 from protocols.errors import UnsupportedError
 from protocols.graph import Source
-from spu_kernels.frontend import folding
 from spu_kernels.frontend.arrays import from_hal, hal_dtype, hal_shape, is_complex, to_hal
 from spu_kernels.frontend.rules import COMPLEX_RULES, CONSTANTS, REFUSALS, RULES
 from spu_kernels.frontend.sources import user_line
@@ -147,9 +146,7 @@ def _in_the_clear(context: Context, equation: Any, operands: list[Value]) -> lis
             arguments = [from_hal(array, atom.aval.dtype) for array, atom in zip(arrays, equation.invars)]
             results = equation.primitive.bind(*arguments, **equation.params)
             results = results if equation.primitive.multiple_results else [results]
-            outputs = [to_hal(result, aval.dtype) for result, aval in zip(results, avals)]
-        folding.record(outputs)
-        return outputs
+            return [to_hal(result, aval.dtype) for result, aval in zip(results, avals)]
 
     graph = context.graph
     arrays = graph.local(bind, (), *(operand.data for operand in operands))

@@ -3,6 +3,7 @@
 import json
 import time
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -90,6 +91,18 @@ def test_a_difference_stops_everyone_before_anything_is_revealed(odd, options, c
     for error in in_threads(play):
         assert isinstance(error, sk.PartyError) and f"{term}: " in str(error) and odd in str(error)
     assert all(value is None for value in revealed)
+
+
+def test_hosts_that_compute_a_public_value_differently_stop():
+    cluster = new_cluster()
+
+    def play(name):
+        with jax.threefry_partitionable(name == "bob"), sk.connect(cluster, party=name) as mpc:
+            x = mpc.input("alice", lambda: X)
+            return mpc.reveal(mpc.run(lambda x: x * jax.random.bits(jax.random.PRNGKey(0), (3,), "uint8"), x))
+
+    for error in in_threads(play):
+        assert isinstance(error, sk.PartyError) and "values computed in the clear" in str(error)
 
 
 @pytest.mark.parametrize("loader", [lambda: float("31337 is secret"), lambda: np.float32(31337e20)])
