@@ -72,7 +72,10 @@ def broadcast(*values: Value) -> list[Value]:
 
 def concatenate(values: Sequence[Value], axis: int = 0) -> Value:
     filled = [value for value in promote(values) if value.shape[axis]] or values[:1]
-    return filled[0] if len(filled) == 1 else rearrange(lambda *arrays: np.concatenate(arrays, axis), *filled)
+    if len(filled) == 1:
+        return filled[0]
+    joined = rearrange(lambda *arrays: np.concatenate(arrays, axis), *filled)
+    return replace(joined, notes={("pieces", axis % joined.ndim): filled})  # some may be public, or narrow
 
 
 def stack(values: Sequence[Value], axis: int = 0) -> Value:

@@ -40,6 +40,24 @@ class Fraction(NamedTuple):
     nudge: int = 0  # nudge / 2^bits is added before an exact floor
 
 
+class Shuffle(ABC):
+    """A secret random permutation of the second axis: another one for each index of the first."""
+
+    @abstractmethod
+    def apply(self, x: Any) -> Secret: ...
+
+    @abstractmethod
+    def undo(self, x: Any) -> Secret: ...
+
+
+class Polynomials(NamedTuple):
+    """One polynomial for each segment, in an offset from -1 to 1."""
+
+    coefficients: np.ndarray  # ring elements [segment, power]
+    bits: int  # the places that powers of the offset have, and the constant term has more: 62 at most
+    mask_bits: int  # how many of them go to the powers of a mask
+
+
 class Protocol(ABC):
     """Records operations on secrets in `graph`. Each method takes this protocol's own kind of `Secret`."""
 
@@ -115,6 +133,43 @@ class Protocol(ABC):
     @abstractmethod
     def convert(self, bit: Any) -> Secret:
         """A bit as the integer 0 or 1."""
+
+    # Indexing and sorting
+
+    @abstractmethod
+    def one_hot(self, x: Any, width: int, count: int, ring: Ring) -> Secret:
+        """[..., j] in `ring`, for j below `count`: whether the low `width` bits spell j."""
+
+    @abstractmethod
+    def first_sign(self, words: Sequence[Any], widths: Sequence[int]) -> Secret:
+        """Whether the first word that is not zero is negative. Each is below 2^(width - 1) in magnitude."""
+
+    @abstractmethod
+    def shuffle(self, rows: int, count: int) -> Shuffle: ...
+
+    # Tables, which have 64, 128 or 256 rows
+
+    @abstractmethod
+    def split(self, x: Any, edges: Sequence[int]) -> list[Secret]:
+        """The digits of x between successive bit positions, from 0. Each may be negative, or borrow.
+
+        They add up to x modulo 2^edges[-1]; or to x itself, if that is 2^bits and |x| < 2^(bits - 2).
+        """
+
+    @abstractmethod
+    def leading_bit(self, x: Any, width: int, signed: bool, exact: bool) -> Secret:
+        """Bits [position, ...] of a code, for |x| < 2^width: 0 for zero, else 1 <= |x| / 2^(code - 1) < 4.
+
+        If `exact`, the choice between two such codes depends on x alone.
+        """
+
+    @abstractmethod
+    def look_up(self, index: Any, table: np.ndarray, widths: Sequence[int]) -> list[Secret]:
+        """Each column of a public table, right modulo 2^width, at an integer or at bits [position, ...]."""
+
+    @abstractmethod
+    def piecewise(self, x: Any, low: int, polynomials: Polynomials) -> Secret:
+        """Polynomial i at x / 2^low - i, where i is the floor or the ceiling of x / 2^low. Rows wrap around."""
 
     # Into and out of a program
 

@@ -1,13 +1,15 @@
 """The protocol with no secrecy: the first party holds every value and does the same arithmetic."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from protocols.graph import Data, Shape, Tensor
-from protocols.interface import ArrayFunction, Fraction, Protocol, Secret
-from protocols.ring import BIT, Ring
+from protocols.interface import ArrayFunction, Fraction, Polynomials, Protocol, Secret, Shuffle
+from protocols.permutations import draw_permutations, permute, unpermute
+from protocols.ring import BIT, Ring, tables
 from protocols.streams import Group
 
 _KEEPER = 0
@@ -17,6 +19,18 @@ class Clear(Secret):
     def __init__(self, ring: Ring, data: Tensor) -> None:
         super().__init__(ring, data.shape)
         self.data = data
+
+
+class _ClearShuffle(Shuffle):
+    def __init__(self, protocol: Protocol, rows: int, count: int) -> None:
+        self._protocol = protocol
+        self._orders = draw_permutations(protocol.graph, rows, count, frozenset({_KEEPER, _KEEPER + 1}))
+
+    def apply(self, x: Clear) -> Secret:
+        return self._protocol.move(permute, x.shape, [x], [self._orders])
+
+    def undo(self, x: Clear) -> Secret:
+        return self._protocol.move(unpermute, x.shape, [x], [self._orders])
 
 
 class Plain(Protocol):
@@ -91,6 +105,66 @@ class Plain(Protocol):
 
     def convert(self, bit: Clear) -> Clear:
         return self._apply(self.ring, self.ring.from_integers, bit.shape, bit)
+
+    def one_hot(self, x: Clear, width: int, count: int, ring: Ring) -> Clear:
+        def marks(value: np.ndarray) -> np.ndarray:
+            index = self.ring.low_word(self.ring.low_bits(value, width))
+            bits = index[..., None] == np.arange(count, dtype=np.uint64)
+            return bits if ring is BIT else self.ring.from_integers(bits)
+
+        return self._apply(ring, marks, (*x.shape, count), x)
+
+    def first_sign(self, words: Sequence[Clear], widths: Sequence[int]) -> Clear:
+        sign = self._apply(BIT, lambda value: self.ring.bit(value, widths[0] - 1), words[0].shape, words[0])
+        if len(words) == 1:
+            return sign
+        tied = self.is_zero(words[0], widths[0] - 1)
+        return self.add(sign, self.multiply(tied, self.first_sign(words[1:], widths[1:])))
+
+    def shuffle(self, rows: int, count: int) -> Shuffle:
+        return _ClearShuffle(self, rows, count)
+
+    def split(self, x: Clear, edges: Sequence[int]) -> list[Secret]:
+        ring = self.ring
+
+        def top(value: np.ndarray) -> np.ndarray:
+            unsigned = ring.shift_right(ring.add(value, ring.constant(1 << (ring.bits - 2))), edges[-2])
+            return ring.subtract(unsigned, ring.constant(1 << (ring.bits - 2 - edges[-2])))
+
+        return [
+            self._apply(ring, top, x.shape, x) if high == ring.bits else self.field(x, low, high)
+            for low, high in itertools.pairwise(edges)
+        ]
+
+    def leading_bit(self, x: Clear, width: int, signed: bool, exact: bool) -> Clear:
+        ring, places = self.ring, width.bit_length()
+
+        def code(value: np.ndarray) -> np.ndarray:
+            number = (ring.bit(value, 0) | ring.bit(value, 1)).astype(int)
+            for i in range(1, width):
+                number = np.where(ring.bit(value, i) ^ ring.bit(value, i + 1), i + 1, number)
+            return np.stack([number >> place & 1 for place in range(places)]).astype(bool)
+
+        return self._apply(BIT, code, (places, *x.shape), x)
+
+    def look_up(self, index: Clear, table: np.ndarray, widths: Sequence[int]) -> list[Secret]:
+        ring, is_binary = self.ring, index.ring is BIT
+
+        def entry(at: np.ndarray, column: np.ndarray) -> np.ndarray:
+            row = np.tensordot(1 << np.arange(len(at)), at, 1) if is_binary else ring.low_word(at)
+            return np.asarray(column[row.astype(np.intp) % len(column)])
+
+        return [self._apply(ring, entry, index.shape[is_binary:], index, column) for column in table.T]
+
+    def piecewise(self, x: Clear, low: int, polynomials: Polynomials) -> Clear:
+        ring, (table, bits, mask_bits) = self.ring, polynomials
+
+        def value(x: np.ndarray) -> np.ndarray:
+            rows = table[ring.low_word(ring.shift_right(x, low)).ravel().astype(np.intp) % len(table)]
+            offsets = tables.fraction_below(ring, x, low)
+            return tables.recentred(rows.T, offsets, bits, mask_bits)[0].reshape(x.shape)
+
+        return self._apply(ring, value, x.shape, x)
 
     def _pass(self, ring: Ring, data: Tensor, sender: int, receiver: int, width: int) -> Tensor:
         if sender == receiver:

@@ -1,21 +1,24 @@
 """The masked protocol's gadgets behind the common interface."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from protocols.graph import Data, Graph, Shape, Tensor
-from protocols.interface import ArrayFunction, Fraction, Protocol
-from protocols.masked import boundary, comparators, form, products, truncation
+from protocols.interface import ArrayFunction, Fraction, Polynomials, Protocol, Secret
+from protocols.masked import boundary, comparators, form, leading, lookup, products, truncation
 from protocols.masked.circuit import Layer
 from protocols.masked.dealt import Dealt
 from protocols.masked.evaluation import bit_planes, evaluate, integer_planes
 from protocols.masked.form import Form
+from protocols.masked.one_hot import one_hot
 from protocols.masked.roles import Roles
 from protocols.masked.secret import Shared
-from protocols.network import Network
+from protocols.masked.shuffle import MaskedShuffle
+from protocols.network import Network, price
 from protocols.ring import BIT, IntegerRing, Ring
 from protocols.streams import Group
 
@@ -131,14 +134,19 @@ class Masked(Protocol):
         in_the_clear = Shared(Form(self.roles, BIT, x.shape, known, Dealt(self.roles, BIT, mask)))
         return functools.reduce(self.add, wraps, in_the_clear)
 
-    def field(self, x: Shared, low: int, high: int) -> Shared:
-        clean, ring = x.clean(high), self.ring
+    def _digit(self, clean: Form, low: int, high: int) -> Shared:
+        """Bits low to high - 1 of the known part, less the same bits of the mask."""
+        ring = self.ring
 
         def cut(word: np.ndarray) -> np.ndarray:
             return ring.shift_right(ring.low_bits(word, high), low)
 
         mask = Dealt(self.roles, ring, clean.local(cut, clean.mask_or_zero.value))
-        result = Shared(Form(self.roles, ring, x.shape, clean.local(cut, clean.known_or_zero), mask))
+        return Shared(Form(self.roles, ring, clean.shape, clean.local(cut, clean.known_or_zero), mask))
+
+    def field(self, x: Shared, low: int, high: int) -> Shared:
+        clean, ring = x.clean(high), self.ring
+        result = self._digit(clean, low, high)
         *borrowed, wrapped = map(self.convert, self._borrows(clean, [low, high] if low else [high]))
         modulus = self.constant(ring, np.broadcast_to(ring.constant(1 << (high - low)), x.shape))
         return functools.reduce(self.subtract, borrowed, self.add(result, self.multiply(wrapped, modulus)))
@@ -170,6 +178,60 @@ class Masked(Protocol):
             else:
                 bit.as_integer = Shared(products.convert(bit.clean(), self.ring))
         return bit.as_integer
+
+    def one_hot(self, x: Shared, width: int, count: int, ring: Ring) -> Shared:
+        return Shared(one_hot(x.clean(width), width, count, ring))
+
+    def first_sign(self, words: Sequence[Shared], widths: Sequence[int]) -> Shared:
+        ring, roles, shape = self.ring, self.roles, words[0].shape
+        known, mask = [], []
+        for word, width in zip(words[::-1], widths[::-1]):
+            clean = word.clean(width)
+            complement = clean.local(ring.subtract, ring.constant(-1), clean.known_or_zero)
+            known.append(integer_planes(roles, ring, [complement], 0, width))
+            mask.append(integer_planes(roles, ring, [clean.mask_or_zero.value], 0, width))
+        tree = comparators.choose_tree(roles, sum(widths) - 1, words[0].size)
+        layers = comparators.first_sign(tuple(widths[::-1]), tree)
+        stacked = [
+            self.graph.local(lambda *each: np.concatenate(each), (sum(widths), planes[0].shape[1]), *planes)
+            for planes in (known, mask)
+        ]
+        return self._rows(Shared(evaluate(roles, layers, stacked[0], stacked[1], shape)))[0]
+
+    def shuffle(self, rows: int, count: int) -> MaskedShuffle:
+        return MaskedShuffle(self.roles, rows, count)
+
+    def split(self, x: Shared, edges: Sequence[int]) -> list[Secret]:
+        clean, bits = x.clean(edges[-1]), self.ring.bits
+
+        def top(low: int) -> Shared:
+            fraction = Fraction(self.ring.constant(1 << (bits - low)), bits - low)
+            return Shared(truncation.truncate(clean, fraction, self.ring)[0])
+
+        return [
+            top(low) if high == bits else self._digit(clean, low, high)
+            for low, high in itertools.pairwise(edges)
+        ]
+
+    def leading_bit(self, x: Shared, width: int, signed: bool, exact: bool) -> Shared:
+        roles = self.roles
+        if exact:
+            layers, bits = leading.exact(width), self.bits(x, width + 2).clean()
+            planes = [bit_planes(roles, part) for part in (bits.known_or_zero, bits.mask_or_zero.value)]
+        else:
+            open_flags = signed and price(self.network, 1, -leading.EARLY_OPENING_SAVES * width * x.size) < 0
+            layers, clean = leading.anticipated(width, signed, open_flags), x.clean(width + 2)
+            parts = clean.known_or_zero, clean.mask_or_zero.value
+            planes = [integer_planes(roles, self.ring, [part], 0, width + 2) for part in parts]
+        return Shared(evaluate(roles, layers, planes[0], planes[1], x.shape))
+
+    def look_up(self, index: Shared, table: np.ndarray, widths: Sequence[int]) -> list[Secret]:
+        clean = index.clean(min(index.ring.bits, len(table).bit_length() - 1))
+        return list(map(Shared, lookup.look_up(self.ring, clean, table, widths)))
+
+    def piecewise(self, x: Shared, low: int, polynomials: Polynomials) -> Shared:
+        clean = x.clean(low + len(polynomials.coefficients).bit_length() - 1)
+        return Shared(lookup.piecewise(self.ring, clean, low, polynomials))
 
     def share(self, ring: Ring, data: Tensor, owner: int) -> Shared:
         return Shared(boundary.share(self.roles, ring, data, owner))

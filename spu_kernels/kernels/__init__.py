@@ -9,7 +9,9 @@ from spu_kernels.kernels import (
     integers,
     mathematics,
     reduction,
+    scatter,
     shapes,
+    sorting,
     spu,
     windows,
 )

@@ -1,24 +1,58 @@
-"""Gather."""
+"""Gather and dynamic slices. Public indices cost no message."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jax import lax
 
 import hal
 from hal import Value
-from spu_kernels.frontend.interpreter import unsupported
-from spu_kernels.frontend.rules import rule
+from spu_kernels.frontend.arrays import to_hal
+from spu_kernels.frontend.rules import COMPLEX_RULES, rule
+from spu_kernels.kernels.addressing import Windows, starts_of
 
 
-@rule("gather")
-def gather(x: Value, indices: Value, *, equation: Any, **parameters: Any) -> Value:
-    """JAX gathers the elements' positions, and the shares follow."""
-    if not indices.is_constant:
-        raise unsupported(x.context, "the indices must be constants")
-    positions = np.arange(x.size, dtype=np.int32).reshape(x.shape)
-    positions = np.asarray(
-        equation.primitive.bind(positions, indices.data, **parameters | {"fill_value": -1})
-    )
-    return hal.select(
-        positions >= 0, hal.take(hal.reshape(x, [x.size]), positions), parameters["fill_value"] or 0
-    )
+@rule("gather", table=COMPLEX_RULES)
+@rule("gather", takes_public=True)
+def gather(
+    x: Value,
+    indices: Value,
+    *,
+    dimension_numbers: Any,
+    slice_sizes: Sequence[int],
+    mode: lax.GatherScatterMode,
+    fill_value: Any,
+    equation: Any,
+    **_: Any,
+) -> Value:
+    numbers, aval, places = dimension_numbers, equation.outvars[0].aval, indices.shape[:-1]
+    shape = (*aval.shape, *x.shape[len(slice_sizes) :])
+    if 0 in shape:
+        return hal.full(x.context, shape, 0, x.dtype)
+    batching = [
+        getattr(numbers, name, ()) for name in ("operand_batching_dims", "start_indices_batching_dims")
+    ]
+    starts = starts_of(indices, numbers.start_index_map, *batching)
+    windows = Windows(x, slice_sizes, starts, places, clips=mode != lax.GatherScatterMode.FILL_OR_DROP)
+    result = windows.read()
+    if not windows.clips:
+        fill = 0 if fill_value is None else fill_value
+        fill = hal.public(x.context, to_hal(fill, aval.dtype))
+        result = hal.select(windows.inside[(..., *[None] * x.ndim)], result, fill)
+
+    offsets = list(numbers.offset_dims)
+    axes = [
+        *(axis for axis in range(aval.ndim) if axis not in offsets),
+        *offsets,
+        *range(aval.ndim, len(shape)),
+    ]
+    return hal.transpose(hal.reshape(result, [shape[axis] for axis in axes]), np.argsort(axes).tolist())
+
+
+@rule("dynamic_slice", table=COMPLEX_RULES)
+@rule("dynamic_slice", takes_public=True)
+def dynamic_slice(x: Value, *starts: Value, slice_sizes: Sequence[int], **_: Any) -> Value:
+    if 0 in slice_sizes:
+        return x[tuple(map(slice, slice_sizes))]
+    return Windows(x, slice_sizes, dict(enumerate(starts)), (), clips=True).read()

@@ -1,0 +1,226 @@
+"""Reading rows at secret indices, and adding into them.
+
+A few indices become one-hot vectors, which are multiplied into the table. Taking an index digit by digit
+trades rounds for shorter vectors. Many indices are instead sorted together with the table's own row
+numbers, after which a running sum carries each row to its requests. Adding is the transpose of reading.
+
+A table is [batch, rows, width] and its indices are [batch, count]. Each index is the start of a window,
+whose rows lie at public `offsets` from it. Only the low bits of an index are looked at.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+import hal
+from hal import infinity
+from hal.arithmetic import product_bounds
+from hal.encoding import either, to_secret
+from hal.operation import elementwise, modelled
+from hal.sorting import Ordering, sorting_seconds
+from hal.value import BOOL, INDEX, Value, full_bounds, public, secret, within
+from protocols.network import Network, price
+from protocols.permutations import permute
+from protocols.ring import BIT
+
+_MULTIPLICATION_SECONDS, _COPY_SECONDS = 3e-10, 3e-8  # for one element, roughly
+
+
+@elementwise(lambda x: x.astype(f"i{x.itemsize}") < 0)
+def _top_bit(x: Value) -> Value:
+    context = x.context
+    return secret(
+        context, context.protocol.signs(x.data, [context.ring.zeros(())], 8 * x.dtype.itemsize), BOOL
+    )[0]
+
+
+def confine(index: Value, last: int) -> tuple[Value, Value]:
+    """The nearest of 0 to `last`, and whether that is the index itself."""
+    context = index.context
+    if not index.is_secret:
+        nearest = hal.evaluate_public(
+            context, lambda at: np.clip(at.astype(float), 0, last).astype(INDEX), [index]
+        )
+        return nearest, hal.evaluate_public(context, np.equal, [nearest, index])
+    index = hal.cast(index, INDEX) if index.dtype.itemsize < INDEX.itemsize else index
+    if within(index.bounds, full_bounds(context.settings, INDEX, 0)) and within(
+        index.bounds, full_bounds(context.settings, index.dtype, 0)
+    ):
+        negative, at_most_last = index < 0, index <= last
+    else:  # the top bit needs no wrapping first
+        negative, at_most_last = _top_bit(index), _top_bit(index - (last + 1))
+    capped = hal.select(at_most_last, hal.cast(index, INDEX), last)
+    nearest = hal.select(negative, 0 if index.dtype.kind == "i" else last, capped)
+    return hal.assume(nearest, 0, last), ~negative & at_most_last
+
+
+@modelled(
+    lambda index, count: np.where(
+        np.isnan(index[..., None]), index[..., None], index[..., None] == np.arange(count)
+    )
+)
+def one_hot(index: Value, *, count: int) -> Value:
+    """Booleans [..., j] for j below `count`: whether a secret index, which is not negative, is j."""
+    context, width = index.context, max(index.bounds[1], count - 1, 1).bit_length()
+    return secret(context, context.protocol.one_hot(index.data, width, count, BIT), BOOL)
+
+
+class _Digit(NamedTuple):
+    """Bits `low` to `high` - 1 of an index choose among overlapping stretches of rows."""
+
+    low: int
+    high: int
+    choices: int
+    length: int  # of a stretch
+
+    def marks(self, index: Value, batch: int) -> Value:
+        """One-hot integers [batch, indices, choices]."""
+        context = index.context
+        digit = context.protocol.field(index.data, self.low, self.high) if self.low else index.data
+        data = context.protocol.one_hot(digit, self.high - self.low, self.choices, context.ring)
+        return hal.reshape(
+            secret(context, data, INDEX, bounds=(0, 1)), [batch, index.size // batch, self.choices]
+        )
+
+    def stretches(self) -> np.ndarray:
+        return (np.arange(self.choices)[:, None] << self.low) + np.arange(self.length)
+
+
+class _Job(NamedTuple):
+    batch: int
+    count: int
+    starts: int  # that a window can have
+    span: int
+    width: int
+    index_bits: int
+    network: Network
+
+
+@functools.lru_cache(1024)
+def _digits(job: _Job, high: int) -> tuple[float, tuple[_Digit, ...]]:
+    """The seconds that the bits below `high` take at best, and their digits, most significant first."""
+    indices, is_first = job.batch * job.count, high == job.index_bits
+
+    def plan(low: int) -> tuple[float, tuple[_Digit, ...]]:
+        choices = -(-job.starts >> low) if is_first else 1 << (high - low)
+        digit = _Digit(low, high, choices, job.span + (1 << low) - 1)
+        stretch = digit.length * job.width
+        bits = indices * ((64 << (high - low)) + 128 * (choices + (stretch if low else 0)))
+        seconds = price(job.network, 1 + 2 * (is_first and low > 0), bits)
+        copies = job.batch if is_first else indices
+        seconds += choices * stretch * (indices * _MULTIPLICATION_SECONDS + copies * _COPY_SECONDS)
+        later, rest = _digits(job, low) if low else (0.0, ())
+        return seconds + later, (digit, *rest)
+
+    return min(map(plan, range(high)))
+
+
+def _plan(
+    index: Value, rows: int, width: int, offsets: np.ndarray, last: int
+) -> tuple[bool, tuple[_Digit, ...]]:
+    """Whether each row of a window gets an index of its own, and the digits: none, if it is to be a sort."""
+    (batch, count), span, network = index.shape, int(offsets[-1]) + 1, index.context.settings.network
+    index_bits, requests = max(last, 1).bit_length(), count * len(offsets)
+    whole = _digits(_Job(batch, count, rows - span + 1, span, width, index_bits, network), index_bits)
+    index_bits = max(last + span - 1, 1).bit_length()
+    apart = _digits(_Job(batch, requests, rows, 1, width, index_bits, network), index_bits)
+    merged = rows + requests
+    sorting = sorting_seconds(batch, merged, merged, index_bits, network)
+    sorting += price(network, 5, 512 * batch * merged * width)
+    if whole[0] <= min(apart[0], sorting):
+        return False, whole[1]
+    return True, apart[1] if apart[0] <= sorting else ()
+
+
+def each_row(index: Value, offsets: np.ndarray) -> Value:
+    """An index for every row of every window."""
+    return hal.reshape(index[:, :, None] + offsets, [index.shape[0], index.shape[1] * len(offsets)])
+
+
+def _row_numbers(index: Value, rows: int) -> Value:
+    return public(index.context, np.broadcast_to(np.arange(rows, dtype=INDEX), (index.shape[0], rows)))
+
+
+def _differences(x: Value) -> Value:
+    return x - hal.pad(x, 0, [(0, 0, 0), (1, -1, 0), (0, 0, 0)])
+
+
+def _running_sums(keys: Value, x: Value) -> Value:
+    """For each element of x, its sum with all that a stable sort by the keys puts before it."""
+    ordering = Ordering([keys])
+    return ordering.undo(hal.cumsum(ordering.apply(x), 1))
+
+
+def _with_faults(result: np.ndarray, index: np.ndarray) -> np.ndarray:
+    faults = index.reshape(index.shape + (1,) * (result.ndim - index.ndim))
+    return np.where(np.isnan(faults), faults, result) if np.isnan(faults).any() else result
+
+
+def _gather_reference(table: np.ndarray, index: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    rows = np.clip(index.astype(np.int64)[:, :, None] + offsets, 0, table.shape[1] - 1)
+    return _with_faults(permute(table, rows.reshape(len(rows), -1)).reshape(*rows.shape, -1), index)
+
+
+@modelled(_gather_reference)
+def gather_rows(table: Value, index: Value, *, offsets: np.ndarray) -> Value:
+    """[batch, count, offsets, width]. A window that is not within the table reads as anything at all."""
+    if table.dtype == BOOL:
+        return hal.cast(gather_rows(hal.cast(table, INDEX), index, offsets=offsets), BOOL)
+    table, index = to_secret(table), to_secret(index)
+    (batch, rows, width), count = table.shape, index.shape[1]
+    x, shape = hal.encoded(table, INDEX), (batch, count, len(offsets), width)
+    apart, digits = _plan(index, rows, width, offsets, rows - 1 - int(offsets[-1]))
+    if apart:
+        index, offsets = each_row(index, offsets), offsets[:1]
+    if not digits:
+        keys = hal.concatenate([_row_numbers(index, rows), hal.assume(index, 0, rows - 1)], 1)
+        steps = hal.pad(_differences(x), 0, [(0, 0, 0), (0, index.shape[1], 0), (0, 0, 0)])
+        x = _running_sums(keys, steps)[:, rows:]
+    for digit in digits:
+        wanted = digit.stretches() if digit.low else digit.stretches()[:, offsets]
+        if not np.array_equal(wanted.ravel(), np.arange(x.shape[1])):
+            x = hal.take(x, np.minimum(wanted, x.shape[1] - 1), 1)
+        x = hal.matmul(digit.marks(index, x.shape[0]), hal.reshape(x, [x.shape[0], digit.choices, -1]))
+        x = hal.reshape(x, [index.size, -1, width])
+    return either(hal.reshape(x, shape).data, [table])
+
+
+def _sum_reference(
+    updates: np.ndarray, index: np.ndarray, offsets: np.ndarray, rows: int, distinct: bool
+) -> np.ndarray:
+    batch, _, _, width = updates.shape
+    totals = np.zeros((batch, rows + 1, width), updates.dtype)
+    places = np.clip(index.astype(np.int64)[:, :, None] + offsets, 0, rows)
+    np.add.at(totals, (np.arange(batch)[:, None, None], places), updates)
+    return _with_faults(totals[:, :rows], index.max(1))
+
+
+@modelled(_sum_reference)
+def sum_rows(updates: Value, index: Value, *, offsets: np.ndarray, rows: int, distinct: bool) -> Value:
+    """A table of the sums of numbers [batch, count, offsets, width], of which `distinct` ones never meet.
+
+    A window is within the table, or else starts at `rows` and is dropped.
+    """
+    updates, index = to_secret(updates), to_secret(index)
+    if any(updates.huge) and not distinct:
+        return infinity.through_linear(
+            lambda part: sum_rows(part, index, offsets=offsets, rows=rows, distinct=False), [updates]
+        )
+    (batch, count, _, width), x = updates.shape, hal.encoded(updates, INDEX)
+    apart, digits = _plan(index, rows, width, offsets, index.bounds[1])
+    if apart:
+        index, offsets = each_row(index, offsets), offsets[:1]
+    if not digits:
+        keys = hal.concatenate([index, _row_numbers(index, rows)], 1)
+        x = hal.pad(hal.reshape(x, [batch, -1, width]), 0, [(0, 0, 0), (0, rows, 0), (0, 0, 0)])
+        x = _differences(_running_sums(keys, x)[:, -rows:])
+    for position, digit in reversed(list(enumerate(digits))):
+        tables, length = (index.size, digits[position - 1].length) if position else (batch, rows)
+        marks = hal.transpose(digit.marks(index, tables), [0, 2, 1])
+        x = hal.matmul(marks, hal.reshape(x, [tables, marks.shape[2], -1]))
+        places = digit.stretches() if digit.low else digit.stretches()[:, offsets]
+        x = hal.transpose(hal.reshape(x, [tables, -1, width]), [1, 0, 2])
+        x = hal.transpose(hal.segment_sum(x, places.ravel(), length), [1, 0, 2])
+    bounds = product_bounds(updates.bounds, (0, 1 if distinct else count))
+    return secret(x.context, x.data, updates.dtype, updates.scale, bounds, updates.huge)

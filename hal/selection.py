@@ -1,0 +1,59 @@
+"""The largest few of each row, in order, with nothing revealed.
+
+Cut a row into groups. Its k largest elements lie in the k groups with the largest maxima, so only those
+groups need sorting, and finding them is the same problem on a shorter row.
+"""
+
+import functools
+
+import numpy as np
+
+import hal
+from hal import infinity
+from hal.sorting import Ordering, sorting_seconds
+from hal.value import INDEX, Value, public
+from protocols.network import Network, price
+
+_GROUP_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
+_KEY_BITS = 64
+_MAXIMUM_BITS = 1200  # on the wire for each element of a group, roughly
+
+
+@functools.lru_cache(1024)
+def _plan(rows: int, count: int, k: int, network: Network) -> tuple[float, int]:
+    """The seconds that it takes at best, and the size of the groups: 1, to sort the row as it is."""
+    options = [(sorting_seconds(rows, count, k, _KEY_BITS, network), 1)]
+    for size in _GROUP_SIZES:
+        if 2 * k * size <= count:
+            groups = -(-count // size)
+            bits = rows * (count * _MAXIMUM_BITS + k * groups * 200)
+            seconds = price(network, 2 + 2.5 * np.log2(size), bits) + _plan(rows, groups, k, network)[0]
+            options.append((seconds + sorting_seconds(rows, k * size, k, _KEY_BITS, network), size))
+    return min(options)
+
+
+def top_k(x: Value, k: int, smallest: bool = False) -> tuple[Value, Value]:
+    """The values and the positions, [rows, k], of x [rows, count]. A tie goes to the earlier element."""
+    context, (rows, count) = x.context, x.shape
+    positions = public(context, np.broadcast_to(np.arange(count, dtype=INDEX), x.shape))
+    if not (x.is_secret and rows * k):
+        size = 1
+    elif k == 1:
+        winner = hal.tournament(infinity.settled(x), [1], smallest)
+        return winner.value()[:, None], winner.index()[:, None]
+    else:
+        size = _plan(rows, count, k, context.settings.network)[1]
+    if size == 1:
+        ordering = Ordering([x], k, largest=not smallest)
+        return ordering.apply(x), ordering.apply(positions)
+
+    # Elements left over from whole groups go straight to the final.
+    x, whole = hal.wrap(infinity.settled(x)), count - count % size
+    groups = hal.reshape(x[:, :whole], [rows, whole // size, size])
+    _, best = top_k(hal.tournament(groups, [2], smallest).value(), k, smallest)
+    members = hal.gather_rows(groups, best, offsets=np.zeros(1, INDEX))
+    finalists = hal.concatenate([hal.reshape(members, [rows, k * size]), x[:, whole:]], 1)
+    places = hal.reshape(best[:, :, None] * size + np.arange(size), [rows, k * size])
+    places = hal.concatenate([places, positions[:, whole:]], 1)
+    ordering = Ordering([finalists, places], k, largest=not smallest)
+    return ordering.apply(finalists), ordering.apply(places)
