@@ -1,20 +1,26 @@
-"""Division, powers and bit operations."""
+"""Division, powers and the other functions of real numbers."""
 
 from typing import Any
 
 import hal
-from hal import Value
-from spu_kernels.frontend.interpreter import unsupported
+from hal import Value, functions
 from spu_kernels.frontend.rules import rule
 from spu_kernels.kernels.elementwise import without_parameters
 
-rule("square")(without_parameters(lambda x: x * x))
+_SAME_NAME = """
+    sqrt rsqrt cbrt exp exp2 expm1 log log1p logistic erf erfc sinh cosh tanh
+"""
+for _name in _SAME_NAME.split():
+    rule(_name)(without_parameters(getattr(functions, _name)))
+rule("pow")(without_parameters(functions.power))
+rule("square")(without_parameters(lambda x: functions.integer_power(x, 2)))
 
 
 @rule("div")
 def divide(x: Value, y: Value, **_: Any) -> Value:
-    if x.is_integer:
-        return hal.integers.divide(x, y)
-    if y.is_secret or x.dtype != hal.REAL:
-        raise unsupported(x.context, "only real numbers can be divided, and only by public ones")
-    return hal.divide_by_public(x, y)
+    return hal.integers.divide(x, y) if x.is_integer else functions.divide(x, y)
+
+
+@rule("integer_pow")
+def integer_pow(x: Value, *, y: int, **_: Any) -> Value:
+    return functions.integer_power(x, y)

@@ -1,0 +1,5 @@
+"""Functions of real numbers. Each is right wherever its argument and its result are in range."""
+
+from hal.functions.division import divide
+from hal.functions.exponential import cosh, erf, erfc, exp, exp2, expm1, log, log1p, logistic, sinh, tanh
+from hal.functions.powers import cbrt, integer_power, power, rsqrt, sqrt

@@ -1,0 +1,128 @@
+"""Division by a secret real number.
+
+A table guesses the reciprocal of the divisor's mantissa, and one step of Goldschmidt's doubles the
+precision. That is far more than the encoding needs, so a quotient that it can hold exactly nearly always
+comes out exactly.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+import hal
+from hal import check, infinity
+from hal.context import Context
+from hal.encoding import ring_constant, to_secret
+from hal.functions.curves import accuracy, evaluate
+from hal.functions.floating import Floating, normalise, power_curve, root
+from hal.functions.limbs import digits, half_ring, magnitude, rounded_to, times_entries
+from hal.value import REAL, Value, compact, public, secret
+from protocols.network import price
+
+_SAVED_WORDS = 50  # for each element, by taking the reciprocal of a broadcast divisor
+_ZERO_DIVISOR = (
+    "a divisor is zero, or so small that it encodes as zero. Use a larger epsilon, at least 2^-{bits} = "
+    "{step:.1e} (Adam's default eps=1e-8 needs this), or {more}"
+)
+
+
+def zero_divisor(context: Context) -> str:
+    bits = context.fraction_bits
+    return _ZERO_DIVISOR.format(bits=bits, step=2.0**-bits, more=check.more_precision(context.settings))
+
+
+def divide(x: Value, y: Value) -> Value:
+    """x / y, for real numbers that broadcast. A divisor of zero gives an arbitrary number, and 0 / 0 is 0."""
+    if not y.is_secret:
+        return hal.divide_by_public(x, y)
+    result = _divide(check.unobserved(x), check.unobserved(y))
+    model = check.by_lane(check.typed(np.divide, [REAL, REAL]), False)
+    return check.observe(result, model, hal.broadcast(x, y), zero_divisor(y.context))
+
+
+def _divide(x: Value, y: Value) -> Value:
+    context, shape = x.context, np.broadcast_shapes(x.shape, y.shape)
+    if any(y.huge):
+        finite, direction = infinity.split(y)
+        return hal.select(hal.equal(direction, 0), _divide(x, finite), 0.0)
+    if x.is_constant:
+        values = compact(x.data)
+        if values.size == 1 and abs(math.frexp(values.item())[0]) == 0.5 and abs(values.item()) < 2**32:
+            return hal.broadcast_to(root(y, -1, parity=-1, factor=values.item()), shape)
+        # A constant keeps its precision, however small.
+        largest = math.frexp(np.abs(values).max(initial=0))[1]
+        x = public(context, values)
+        x = check.unobserved(
+            to_secret(x, max(context.fraction_bits, min(half_ring(context) * 2 - 1 - largest, 200)))
+        )
+    x = check.unobserved(to_secret(x))
+    if any(x.huge):
+        finite, direction = infinity.split(x)
+        side = hal.select(y < 0, -direction, direction)
+        huge = x.huge if y.bounds[0] >= 0 else (max(x.huge), max(x.huge))
+        return hal.broadcast_to(infinity.join(_divide(finite, y), side, huge), shape)
+    saved = _SAVED_WORDS * context.ring.bits * (x.size - 2 * y.size)
+    result = _by_reciprocal(x, y) if price(context.settings.network, 1, -saved) < 0 else quotient(x, y)
+    if min(x.bounds[0], y.bounds[0]) >= 0:
+        result = replace(result, bounds=(0, result.bounds[1]))
+    return hal.broadcast_to(result, shape)
+
+
+def _significant_bits(context: Context) -> int:
+    """The places to which a ratio of mantissas is rounded: enough for a float32 to survive."""
+    return min(max(26, accuracy(context) + 8), half_ring(context) - 3)
+
+
+def _ratio(numerator: Value | None, divisor: Floating, scale: int) -> Value:
+    """Of mantissas, where None is 1. If w y = 1 - e, then x / y = x w (1 + e), but for a factor of 1 - e^2."""
+    y = divisor.mantissa
+    context, bits = y.context, _significant_bits(y.context) // 2 + 4
+    guess = rounded_to(evaluate(y, power_curve(-1, -1 if y.bounds[0] < 0 else 0), bits), bits + 3)
+    total = context.ring.bits - 5
+
+    def times_guess(mantissa: Value) -> Value:
+        return hal.product(rounded_to(mantissa, total - guess.scale), guess)
+
+    first = guess if numerator is None else times_guess(numerator)
+    coarse = rounded_to(first, guess.scale)
+    error = rounded_to(hal.assume(1 - times_guess(y), -1, 1), total - coarse.scale)
+    largest = 1 if numerator is None else 4
+    return hal.assume(rounded_to(first + hal.product(coarse, error), scale), -1.01 * largest, 1.01 * largest)
+
+
+def quotient(x: Value, y: Value, extra: int = 0) -> Value:
+    """Of finite secrets, as floating point would do it, with `extra` fraction bits."""
+    context, protocol, rows = x.context, x.context.protocol, 2 * x.context.ring.bits
+    top, bottom = normalise(x, signed=True), normalise(y, signed=True)
+    ratio = _ratio(top.mantissa, bottom, _significant_bits(context))
+    places = hal.broadcast(*(secret(context, each.place, REAL) for each in (top, bottom)))
+    index = protocol.add((places[0] - places[1]).data, ring_constant(context, rows // 2, ratio.shape))
+    exponents = np.arange(rows) - rows // 2 + top.exponents[0] - bottom.exponents[0]
+    return times_entries(ratio, index, np.exp2(exponents), [context.fraction_bits + extra])[0]
+
+
+def _by_reciprocal(x: Value, y: Value) -> Value:
+    """For a divisor shared by many elements. Its reciprocal is worked out once, to twice the ring's width.
+
+    With B = 2^base, let t[k] be the reciprocal times B^k, rounded: then a digit of x that counts B^k is
+    multiplied by t[k], and what the rounding lost is in the digit t[k + 1] - B t[k].
+    """
+    context, ring_bits = x.context, x.context.ring.bits
+    base, half = half_ring(context) - 1, half_ring(context) // 2
+    number, unit = normalise(y, signed=True), context.fraction_bits - x.scale
+    factors = np.exp2(-number.exponents)
+    scales = [unit + shift for shift in (0, base, base + half, 2 * base)]
+    t0, t1, finer, t2 = times_entries(_ratio(None, number, base - 1), number.code, factors, scales)
+
+    edges = [0, half, base, 2 * base, ring_bits]
+    if magnitude(x) >> base == 0:
+        edges = [0, half, ring_bits]
+    lowest, low, *high = digits(x, edges)
+    low_limb = lowest + low
+    whole = [hal.product(low_limb, t0), *map(hal.product, high, (t1, t2))]
+    fraction = hal.product(low_limb, t1 - t0) + hal.product(low, finer - t1)
+    if high:
+        fraction += hal.product(high[0], t2 - t1)
+    total = sum(whole, rounded_to(fraction))
+    return secret(context, total.data, REAL, total.scale)

@@ -1,0 +1,123 @@
+"""Exponentials, logarithms and the curves that level off."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+import scipy.special
+
+import hal
+from hal import infinity
+from hal.encoding import to_secret
+from hal.functions.curves import accuracy, evaluate, inner_scale, saturating, tails, with_tails
+from hal.functions.fitting import Curve
+from hal.functions.floating import logarithm, normalise
+from hal.functions.limbs import digits, rounded_to, times_entries
+from hal.operation import elementwise
+from hal.value import Value, assume
+
+_LN2 = math.log(2)
+_NOT_POSITIVE = (
+    "the logarithm of a number that is negative, or zero, or so small that it encodes as zero. "
+    "Add a larger epsilon, use log_softmax or log_sigmoid, or use ring=128, fraction_bits=40"
+)
+
+
+def exponential(x: Value, function: Callable[..., np.ndarray] = np.exp, factor: float = 1.0) -> Value:
+    """factor * function(x), which is exp or exp2: a table for the whole part of x times a curve for the rest.
+
+    It is 0 where it would round to nothing, and stays at the largest finite number past that.
+    """
+    context, bits = x.context, x.context.fraction_bits
+    x = to_secret(x, max(x.scale, bits))
+    rate, largest = math.log(function(1.0)), context.settings.limit(bits) / 2**bits
+    lowest, highest = (math.log(end / factor) / rate for end in (2.0 ** -(bits + 1.5), largest))
+    slack = 1 / 4
+    first, last = math.floor(lowest - slack), math.ceil(highest + slack)
+    rows = 1 << (last - first).bit_length()
+    wholes = np.arange(first, last + 1)
+    factors = np.zeros(rows)
+    factors[wholes % rows] = factor * function(wholes.astype(np.float64))
+
+    rest, whole = digits(x, (0, x.scale, x.scale + rows.bit_length() - 1))
+    of_rest = evaluate(rest, Curve(function, -1.0, 1.0, relative=True), accuracy(context, 1))
+    [inside] = times_entries(rounded_to(of_rest, inner_scale(context, 5, 2)), whole.data, factors, [bits])
+    result = with_tails(inside, *tails(x, lowest, highest + slack, slack), 0.0, largest)
+    top = min(x.bounds[1] / 2**x.scale, highest)
+    return assume(result, 0, 1.01 * factor * float(function(top)) + 2.0**-bits)
+
+
+@elementwise(np.exp)
+def exp(x: Value) -> Value:
+    if x.huge[0]:
+        x.context.notes["exp of minus infinity"] = True
+    return exponential(x)
+
+
+@elementwise(np.exp2)
+def exp2(x: Value) -> Value:
+    return exponential(x, np.exp2)
+
+
+@elementwise(np.expm1)
+def expm1(x: Value) -> Value:
+    return exponential(x) - 1
+
+
+@elementwise(np.sinh)
+def sinh(x: Value) -> Value:
+    return exponential(x, factor=0.5) - exponential(-x, factor=0.5)
+
+
+@elementwise(np.cosh)
+def cosh(x: Value) -> Value:
+    return exponential(x, factor=0.5) + exponential(-x, factor=0.5)
+
+
+def _log(x: Value, keeps_infinity: bool) -> Value:
+    """A zero is usually a probability that has underflowed. Minus infinity would overflow the next
+    product, so its logarithm is just low enough for exp to give 0 back."""
+    context = x.context
+    finite, direction = infinity.split(x) if any(x.huge) else (x, 0)
+    number = normalise(finite, signed=False)
+    result = rounded_to(logarithm(number, 1, at_zero=-(context.fraction_bits + 3) * _LN2))
+    if not (keeps_infinity or any(x.huge)):
+        return result
+    side = hal.select(number.is_zero, 2 * direction - 1, 0)
+    return infinity.join(result, side, (math.inf, math.inf if x.huge[1] else 0.0))
+
+
+@elementwise(np.log, undefined=_NOT_POSITIVE)
+def log(x: Value) -> Value:
+    # After a mask of -inf, as in logsumexp, a zero is meant.
+    return _log(x, keeps_infinity="exp of minus infinity" in x.context.notes and x.bounds[0] <= 0)
+
+
+@elementwise(np.log1p, undefined=_NOT_POSITIVE)
+def log1p(x: Value) -> Value:
+    return _log(x + 1, keeps_infinity=False)
+
+
+@functools.lru_cache(64)
+def _step(function: Callable[..., np.ndarray], bits: int) -> tuple[Curve, float, float]:
+    """A monotonic function, as far as it differs from its two limits by 2^-bits; and those limits."""
+    left, right = function(np.array([-np.inf, np.inf]))
+    reach = np.arange(0, 64, 1 / 16)
+    end = float(reach[np.argmax(np.abs(function(reach) - right) < 2.0**-bits)])
+    return Curve(function, -end, end), left, right
+
+
+def _levelling_off(function: Callable[..., np.ndarray]) -> Callable[[Value], Value]:
+    @elementwise(function)
+    def operation(x: Value) -> Value:
+        curve, left, right = _step(function, accuracy(x.context, 2))
+        return saturating(x, curve, left, right)
+
+    return operation
+
+
+tanh = _levelling_off(np.tanh)
+logistic = _levelling_off(scipy.special.expit)
+erf = _levelling_off(scipy.special.erf)
+erfc = _levelling_off(scipy.special.erfc)

@@ -1,0 +1,155 @@
+"""Roots and powers."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+import hal
+from hal import check, infinity
+from hal.encoding import to_secret
+from hal.functions.curves import inner_scale
+from hal.functions.division import zero_divisor
+from hal.functions.exponential import exponential
+from hal.functions.floating import logarithm, normalise, root
+from hal.functions.limbs import half_ring, rounded_to, wide_product
+from hal.operation import apply_elementwise, elementwise
+from hal.value import BOOL, REAL, Value, compact, secret
+
+_NEGATIVE = "a negative number has no real root or fractional power"
+_LOG_GUARD = 5  # bits, for exponents up to 64
+_MAX_PRODUCTS = 8  # a whole exponent of `power` up to this is worked out by multiplying
+
+
+def _past_infinity(x: Value, function: Callable[[Value], Value], exponent: float, parity: int) -> Value:
+    """A power, as `function` has it for finite numbers. That must be 0 at 0."""
+    if not any(x.huge):
+        return function(x)
+    finite, direction = infinity.split(x)
+    if exponent < 0:
+        return function(finite)
+    largest = float(np.float64(max(x.huge)) ** min(exponent, 1))
+    largest = largest if largest * 2**x.context.fraction_bits > x.context.settings.infinity else np.inf
+    side = direction if parity < 0 else direction * direction
+    return infinity.join(function(finite), side, (largest * (parity < 0) if parity < 0 else 0.0, largest))
+
+
+def _root(x: Value, exponent: float, parity: int, reference: Callable[..., np.ndarray]) -> Value:
+    def operation(x: Value) -> Value:
+        return _past_infinity(x, lambda finite: root(finite, exponent, parity), exponent, parity)
+
+    reasons = [zero_divisor(x.context)] * (exponent < 0) + [_NEGATIVE] * (not parity)
+    return apply_elementwise(
+        operation, reference, [x], undefined="; or else ".join(reasons) or check.UNDEFINED
+    )
+
+
+def sqrt(x: Value) -> Value:
+    return _root(x, 0.5, 0, np.sqrt)
+
+
+def rsqrt(x: Value) -> Value:
+    return _root(x, -0.5, 0, lambda x: 1 / np.sqrt(x))
+
+
+def cbrt(x: Value) -> Value:
+    return _root(x, 1 / 3, -1, np.cbrt)
+
+
+def _by_squaring(x: Value, n: int, multiply: Callable[[Value, Value, int], Value]) -> Value:
+    """x^n in the fewest levels of products. `multiply` is also told which power it makes."""
+
+    @functools.cache
+    def raised(k: int) -> Value:
+        return x if k == 1 else multiply(raised(k - k // 2), raised(k // 2), k)
+
+    return raised(n)
+
+
+def integer_power(x: Value, n: int) -> Value:
+    """A positive power of a real number is a product, and has a product's range."""
+    if n == 0:
+        return hal.full(x.context, x.shape, 1, x.dtype)
+    if x.dtype != REAL or n == 1 or (n > 0 and x.scale == 0 and not any(x.huge)):
+        return _by_squaring(x, n, lambda a, b, _: a * b)
+    if n < 0 or any(x.huge):
+        return _constant_power(x, n)
+    bits = x.context.fraction_bits
+    spare = 2 * (half_ring(x.context) - bits)
+
+    def multiply(a: Value, b: Value, k: int) -> Value:
+        """A low power is far from the limit, and so can keep more places."""
+        exact = hal.product(a, b)
+        return (
+            exact
+            if k == n
+            else rounded_to(exact, min(exact.scale, bits + max(0, spare * (n - 2 * k) // (2 * n))))
+        )
+
+    unrounded = apply_elementwise(
+        lambda x: _by_squaring(x, n, multiply), lambda x: _by_squaring(x, n, lambda a, b, _: a * b), [x]
+    )
+    return hal.rounded(unrounded)
+
+
+def _constant_power(x: Value, exponent: float) -> Value:
+    parity = 0 if exponent % 1 else -1 if exponent % 2 else 1
+    bits = x.context.fraction_bits
+
+    def reference(x: np.ndarray) -> np.ndarray:
+        return x ** float(exponent)
+
+    def of_finite(x: Value) -> Value:
+        if parity and 0 < exponent <= _MAX_PRODUCTS:
+            return _by_squaring(x, int(exponent), lambda a, b, _: wide_product(a, b, bits))
+        return _general_power(x, hal.full(x.context, x.shape, exponent, REAL))
+
+    if -3 <= exponent < 2 and exponent != 1:
+        return _root(x, exponent, parity, reference)
+    undefined = zero_divisor(x.context) if exponent < 0 else _NEGATIVE
+    return apply_elementwise(
+        lambda x: _past_infinity(x, of_finite, exponent, parity), reference, [x], undefined=undefined
+    )
+
+
+def _is_odd(y: Value) -> Value:
+    """Of a whole real number."""
+    if not y.is_secret:
+        return hal.evaluate_public(y.context, lambda y: y % 2 == 1, [y])
+    return secret(y.context, y.context.protocol.signs(y.data, [y.context.ring.zeros(())], y.scale + 1), BOOL)[
+        0
+    ]
+
+
+def _general_power(x: Value, y: Value) -> Value:
+    """exp(y log |x|), with the sign and the zeros put right."""
+    context = x.context
+    if x.is_secret:
+        number = normalise(hal.absolute(x) if x.bounds[0] < 0 else x, signed=False)
+        unrounded, is_zero = logarithm(number, _LOG_GUARD), number.is_zero
+        log = rounded_to(unrounded, inner_scale(context, _LOG_GUARD + 3))
+        if y.is_secret:
+            exponent = wide_product(log, y, context.fraction_bits + 2)
+        else:
+            exponent = log * y
+    else:
+        is_zero = hal.equal(x, 0)
+        exponent = y * hal.evaluate_public(context, lambda x: np.log(np.where(x == 0, 1, np.abs(x))), [x])
+    size = exponential(to_secret(exponent))
+    vanishes = is_zero & ~hal.equal(y, 0)
+    flips = (x < 0) & _is_odd(y)
+    return hal.select(vanishes, 0.0, size) * (1 - 2 * hal.cast(flips, REAL))
+
+
+@elementwise(np.power, undefined=f"{_NEGATIVE}, and zero has no negative power")
+def _power(x: Value, y: Value) -> Value:
+    return _general_power(x, y)
+
+
+def power(x: Value, y: Value) -> Value:
+    """Of real numbers, wherever the result is in range."""
+    x, y = hal.broadcast(hal.cast(x, REAL), hal.cast(y, REAL))
+    exponents = np.unique(compact(y.data)) if y.is_constant else ()
+    if len(exponents) != 1 or not np.isfinite(exponents[0]):
+        return _power(x, y)
+    return _constant_power(x, float(exponents[0])) if exponents[0] else integer_power(x, 0)

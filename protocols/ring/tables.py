@@ -1,0 +1,126 @@
+"""The local arithmetic of table look-ups: sums of selected rows, and polynomials in a difference."""
+
+import math
+
+import numpy as np
+
+from protocols.ring.compiler import inlined, kernel
+from protocols.ring.integer import IntegerRing
+from protocols.ring.scalars import add, high, multiply, widen, zero_of
+
+_WORD = 64
+
+
+def _looped(x: np.ndarray) -> np.ndarray:
+    """Ring elements as the compiled loops take them."""
+    return np.ascontiguousarray(x).view(np.uint64 if x.itemsize == 8 else np.complex128)
+
+
+def sum_selected(selection: np.ndarray, offsets: np.ndarray, table: np.ndarray, xor: bool) -> np.ndarray:
+    """[column, i]: the sum of the table's rows p + offsets[i], or p ^ offsets[i], for the bits p that are
+    set in the words selection[i]. The rows wrap around, and number a power of two."""
+    totals = _looped(np.empty((table.shape[1], len(selection)), table.dtype))
+    words, offsets = np.ascontiguousarray(selection), np.ascontiguousarray(offsets)
+    return _sum_selected(totals, _looped(table), words, offsets, xor).view(table.dtype)
+
+
+@inlined
+def _moved_word(words: np.ndarray, index: int, offset: int, xor: bool) -> np.uint64:
+    """A word of the vector whose bit p has moved to p + offset, or to p ^ offset."""
+    last, shift = len(words) - 1, np.uint64(offset & 63)
+    if not xor:
+        upper, lower = words[(index - (offset >> 6)) & last], words[(index - (offset >> 6) - 1) & last]
+        return (upper << shift) | (lower >> np.uint64(1) >> (np.uint64(63) - shift))
+    word, distance, keep = words[(index ^ (offset >> 6)) & last], np.uint64(32), np.uint64(0xFFFFFFFF)
+    for _ in range(6):
+        swapped = ((word & keep) << distance) | ((word >> distance) & keep)
+        word = swapped if shift & distance else word
+        distance >>= np.uint64(1)
+        keep ^= keep << distance
+    return word
+
+
+@kernel
+def _sum_selected(
+    out: np.ndarray, table: np.ndarray, selection: np.ndarray, offsets: np.ndarray, xor: bool
+) -> None:
+    count, words = selection.shape
+    moved = np.empty((words, count), np.uint64)
+    for index in range(words):
+        for i in range(count):
+            moved[index, i] = _moved_word(selection[i], index, np.int64(offsets[i]), xor)
+    # Each byte of a word picks one of the 256 sums of its eight rows.
+    sums = np.empty((8, 256), table.dtype)
+    for column in range(len(out)):
+        for index in range(words):
+            for byte in range(8):
+                sums[byte, 0] = zero_of(table)
+                for bit in range(8):
+                    row = table[_WORD * index + 8 * byte + bit, column]
+                    for lower in range(1 << bit):
+                        sums[byte, (1 << bit) + lower] = add(sums[byte, lower], row)
+            for i in range(count):
+                word, total = moved[index, i], out[column, i] if index else zero_of(table)
+                for byte in range(8):
+                    total = add(total, sums[byte, (word >> np.uint64(8 * byte)) & np.uint64(255)])
+                out[column, i] = total
+
+
+def fraction_below(ring: IntegerRing, x: np.ndarray, position: int) -> np.ndarray:
+    """The bits of x below a position, as a flat array of fractions of 2^64."""
+    return ring.low_word(
+        ring.shift_right(ring.shift_left(x, ring.bits - position), ring.bits - _WORD)
+    ).ravel()
+
+
+@inlined
+def _rounded(fraction: np.uint64, bits: int) -> np.uint64:
+    return ((fraction >> np.uint64(63 - bits)) + np.uint64(1)) >> np.uint64(1)
+
+
+@kernel
+def _powers(out: np.ndarray, fractions: np.ndarray, bits: int) -> None:
+    for i in range(len(fractions)):
+        power = fractions[i]
+        for exponent in range(len(out)):
+            out[exponent, i] = _rounded(power, bits)
+            power = high(multiply(widen(power), fractions[i]))
+
+
+def powers(fractions: np.ndarray, degree: int, bits: int) -> np.ndarray:
+    """uint64[degree, i]: the first, second and further powers, rounded to `bits` places, 62 at most."""
+    return _powers(np.empty((degree, len(fractions)), np.uint64), fractions, bits)
+
+
+def recentred(coefficients: np.ndarray, fractions: np.ndarray, bits: int, spare_bits: int) -> np.ndarray:
+    """The coefficients [power, i] of p(m + t) as a polynomial in t, for each p and fraction m.
+
+    All but the constant term gain `bits - spare_bits` places, and take the rest from the powers of t.
+    The constant term has them all already. The step is linear in the coefficients, so it suits shares.
+    """
+    terms = len(coefficients)
+    binomials = np.array([[math.comb(j, k) for k in range(terms)] for j in range(terms)], np.uint64)
+    out = _looped(np.empty(coefficients.shape, coefficients.dtype))
+    _recentre(out, _looped(coefficients), fractions, binomials, bits, bits - spare_bits)
+    return out.view(coefficients.dtype)
+
+
+@kernel
+def _recentre(
+    out: np.ndarray, terms: np.ndarray, fractions: np.ndarray, binomials: np.ndarray, fine: int, coarse: int
+) -> None:
+    count = len(fractions)
+    for k in range(len(out)):
+        unit = np.uint64(1) << np.uint64(coarse if k else 0)
+        for i in range(count):
+            out[k, i] = multiply(terms[k, i], unit)
+    power = fractions.copy()
+    for exponent in range(1, len(out)):
+        for k in range(len(out) - exponent):
+            bits, binomial = coarse if k else fine, binomials[k + exponent, k]
+            for i in range(count):
+                factor = binomial * _rounded(power[i], bits)
+                out[k, i] = add(out[k, i], multiply(terms[k + exponent, i], factor))
+        if exponent + 1 < len(out):
+            for i in range(count):
+                power[i] = high(multiply(widen(power[i]), fractions[i]))
