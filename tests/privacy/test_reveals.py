@@ -1,0 +1,68 @@
+"""Only what the program asks for is opened, and a failure tells the peers nothing of the data."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import spu_kernels as sk
+from tests.rpc.parties import in_threads, new_cluster
+from tests.support import assert_matches_jax
+
+CONDITIONS, VALUES = np.array([True, False]), np.array([[1, 2], [3, 4]], np.float32)
+
+
+def open_if(condition, x, opening=sk.reveal):
+    return lax.cond(condition, opening, lambda x: x, x)
+
+
+BATCHED_BRANCHES = {
+    "cond": jax.vmap(open_if),
+    "integers": jax.vmap(lambda p, x: open_if(p, x.astype(jnp.int32))),
+    "closure": jax.vmap(lambda p, x: lax.cond(p, lambda: sk.reveal(x * 2), lambda: x)),
+    "switch": jax.vmap(lambda p, x: lax.switch(2 * p, [jnp.abs, jnp.negative, sk.reveal], x)),
+    "jit inside": jax.vmap(lambda p, x: open_if(p, x, jax.jit(sk.reveal))),
+    "jit outside": jax.jit(jax.vmap(open_if)),
+    "loop inside": jax.vmap(lambda p, x: open_if(p, x, lambda x: lax.map(sk.reveal, x))),
+    "two batches": lambda p, x: jax.vmap(jax.vmap(open_if), (None, 1))(p, x),
+    "two batches of conditions": lambda p, x: jax.vmap(jax.vmap(open_if), (1, None))(jnp.stack([p, p]), x),
+    "after an inner branch": jax.vmap(
+        lambda p, x: open_if(p, x, lambda x: sk.reveal(open_if(p, x, jnp.abs)))
+    ),
+    "gradient": lambda p, x: jax.value_and_grad(lambda x: jax.vmap(open_if)(p, x).sum())(x),
+    "public conditions": lambda _, x: jax.vmap(open_if)(CONDITIONS, x),
+}
+
+
+@pytest.mark.parametrize("function", BATCHED_BRANCHES.values(), ids=BATCHED_BRANCHES)
+def test_vmap_does_not_smuggle_a_reveal_out_of_its_branch(function):
+    with pytest.raises(sk.UnsupportedError, match=r"test_reveals.py:\d+ .* under vmap"):
+        sk.cost(function, CONDITIONS, VALUES)
+
+
+def test_a_reveal_before_or_after_a_batched_branch_is_allowed():
+    def function(p, x):
+        return sk.reveal(open_if(p, sk.reveal(x) + x, lambda x: open_if(x[0] > 2, x, jnp.negative)))
+
+    assert_matches_jax(jax.vmap(function), CONDITIONS, VALUES)
+
+
+def failing_loader():
+    raise ValueError("row 7: patient 31337")
+
+
+@pytest.mark.parametrize(
+    "loader", [failing_loader, lambda: np.array([3.1337e30]), lambda: np.array(["patient 31337"])]
+)
+def test_peers_learn_only_the_kind_of_an_error(loader):
+    cluster = new_cluster()
+
+    def play(party):
+        with sk.connect(cluster, party) as mpc:
+            mpc.input("alice", loader)
+
+    own, *others = in_threads(play)
+    for error in others:
+        assert isinstance(error, sk.PartyError)
+        assert str(error).endswith(f"alice stopped: {type(own).__name__}")
