@@ -54,6 +54,11 @@ class ShareFile:
             sizes = header.pop("sizes")
             offsets = itertools.accumulate(sizes, initial=start)
             shares = [np.frombuffer(body, np.uint8, size, offset) for size, offset in zip(sizes, offsets)]
-            return cls(**header, shares=shares)
-        except (ValueError, TypeError, KeyError, AttributeError):
+            file = cls(**header, shares=shares)
+            if not (bytes.fromhex(file.save) and type(file.setting) is type(file.value) is dict):
+                raise ValueError("a field has the wrong type")
+            if start + sum(sizes) != len(body) or min(sizes, default=0) < 0:
+                raise ValueError("the sizes do not fill the file")
+            return file
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
             raise ConfigError(f"{name} is damaged: its header does not describe its contents") from None

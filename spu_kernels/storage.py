@@ -109,7 +109,7 @@ def _join(session: "Session", files: Mapping[str, ShareFile], like: Any) -> Any:
             ]
             for party, file in files.items()
         }
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, OverflowError):
         raise ConfigError("a share file is damaged: its header does not describe its contents") from None
     return jax.tree.unflatten(tree, session._from_additive_shares(types, huges, shares))
 
