@@ -1,0 +1,126 @@
+"""Masks come from the operating system, and nothing that a user can set makes them repeat."""
+
+import ast
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import spu_kernels as sk
+from protocols.ring import BIT, INTEGER_RINGS
+from protocols.streams import Streams, key_groups
+from spu_kernels.options import Options
+from tests.rpc.parties import NAMES, in_threads, new_cluster
+
+ROOT = Path(__file__).parents[2]
+
+# A value other than the default for each option that real parties may choose.
+CHOICES = {
+    "ring": 128,
+    "fraction_bits": 12,
+    "exact_truncation": True,
+    "max_loop_steps": 3,
+    "network": "lan",
+}
+
+
+def masked_zeros(mpc):
+    """What Bob receives when Alice shares zeros: her mask."""
+    shared = mpc.input("alice", lambda: np.zeros(4, np.int32))
+    return shared._held[1][0].tobytes() if mpc.is_local("bob") else None
+
+
+def test_every_option_is_tried_below():
+    assert set(Options.__dataclass_fields__) == {*CHOICES, "parties", "helper", "protocol", "check"}
+
+
+@pytest.mark.parametrize("options", [{}, CHOICES], ids=["defaults", "others"])
+def test_real_parties_take_every_key_from_the_operating_system(options, monkeypatch):
+    cluster, given, urandom = new_cluster(), set(), os.urandom
+
+    def noted(size):
+        given.add(key := urandom(size))
+        return key
+
+    def play(party):
+        random.seed(0)
+        np.random.seed(0)
+        with sk.connect(cluster, party, **options) as mpc:
+            return mpc._transport._keys, masked_zeros(mpc)
+
+    monkeypatch.setattr(os, "urandom", noted)
+    masks = set()
+    for _ in range(2):
+        given.clear()
+        keys, seen = zip(*in_threads(play))
+        masks.add(seen[1])
+        for rank, own in enumerate(keys):
+            assert set(own) == {group for group in key_groups(len(NAMES), 2) if rank in group}
+            assert len(set(own.values()) & given) == len(own)
+    assert len(masks) == 2
+
+
+@pytest.mark.parametrize("option", [{"seed": 0}, {"protocol": "plain"}, {"check": True}])
+def test_real_parties_refuse_what_would_expose_them(option):
+    with pytest.raises(sk.ConfigError):
+        sk.connect(new_cluster(), "alice", **option)
+
+
+def test_the_product_reads_no_setting_from_the_environment_that_could_reach_a_key():
+    found = {
+        path.relative_to(ROOT).as_posix()
+        for package in ("protocols", "hal", "spu_kernels")
+        for path in (ROOT / package).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if {getattr(node, "attr", None), getattr(node, "name", None)} & {"environ", "environb", "getenv"}
+    }
+    # One sets a variable for gRPC; the other reads which party this process is.
+    assert found <= {"protocols/rpc/channels.py", "spu_kernels/compat/ppd.py"}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_a_forked_simulation_draws_other_masks():
+    with sk.simulate() as mpc:
+        masked_zeros(mpc)
+        reading, writing = os.pipe()
+        if not (child := os.fork()):
+            try:
+                os.write(writing, masked_zeros(mpc))
+            finally:
+                os._exit(0)
+        os.close(writing)
+        with open(reading, "rb") as pipe:
+            theirs, ours = pipe.read(), masked_zeros(mpc)
+        os.waitpid(child, 0)
+    assert len(theirs) == len(ours)
+    assert theirs != ours
+
+
+def test_streams_do_not_overlap():
+    """The ledger sees only how each draw begins."""
+    groups = key_groups(4, 3)
+    keys = {group: os.urandom(32) for group in groups}
+    positions = [(0, 0), (0, 1), (1, 0), (1, 1), (0, 2**32 - 1), (2**32, 0)]
+    words = np.concatenate(
+        [
+            Streams(keys, context).draw(group, *position, 3 << 15).view(np.uint64)
+            for context in (b"", b"\1")
+            for group in groups[-2:]
+            for position in positions
+        ]
+    )
+    assert len(np.unique(words)) == len(words)
+
+
+@pytest.mark.parametrize("ring", [*INTEGER_RINGS.values(), BIT], ids=repr)
+def test_a_message_holds_nothing_but_the_bits_it_is_meant_to(ring):
+    """Neither the high bits of a narrow opening, nor what was in memory before."""
+    for width in range(1, ring.bits + 1):
+        for count in (1, 3, 67):
+            size = ring.packed_size(count, width)
+            stale = [np.full(size + extra, 255, np.uint8) for extra in (0, 8, 16)]
+            del stale
+            packed = ring.pack(np.broadcast_to(ring.constant(-1), count), width)
+            assert (len(packed), np.unpackbits(packed).sum()) == (size, count * width)

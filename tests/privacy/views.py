@@ -1,0 +1,103 @@
+"""Records all that a coalition sees of a session, on keys that the test chooses."""
+
+import contextlib
+import hashlib
+import itertools
+from types import SimpleNamespace
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from protocols import executor, simulator
+from protocols.graph import Local, Send
+from protocols.streams import key_groups
+from spu_kernels.options import Options
+from spu_kernels.sessions import Session
+
+
+class View(NamedTuple):
+    received: list  # each message, unpacked
+    derived: list  # the frames as they came, every draw, and every array computed from these
+    sizes: list  # of the frames on every link, round by round
+
+
+class Recorder:
+    """Plays a scenario again and again.
+
+    The coalition's own keys are the same in every run, and all others are new. Two secrets must give the
+    same distribution for each value of those keys, so this loses no leak, and it makes one that only a
+    known key would uncover, such as a known shuffle, into a constant.
+    """
+
+    def __init__(self, coalition, **options):
+        self.options = Options.parse(**options, check=False)
+        self.members = list(coalition)
+        self.outsiders = [party for party in self.options.parties if party not in coalition]
+        self._ranks = frozenset(map(self.options.rank, coalition))
+        self._seeds = itertools.count()
+        self._parts = {}
+        self._view = None
+
+    def record(self, play):
+        """The view of `play(mpc)`."""
+        self._view = View([], [], [])
+        transport = simulator.Simulator(len(self.options.parties), self.options.helper_rank, False)
+        with self._listening(transport), Session(self.options, transport) as mpc:
+            play(mpc)
+        return self._view
+
+    @contextlib.contextmanager
+    def _listening(self, transport):
+        keys, deliver, replay = self._keys(next(self._seeds)), transport._deliver, executor.Program.replay
+
+        def overhear(exchanges, meter):
+            inboxes = deliver(exchanges, meter)
+            frames = {(sender, to): frame for to, own in enumerate(inboxes) for sender, frame in own.items()}
+            self._view.sizes.append({link: len(frame) for link, frame in frames.items()})
+            self._view.derived.extend(frame for (_, to), frame in frames.items() if to in self._ranks)
+            return inboxes
+
+        def replay_aloud(program, seat, arguments):
+            if seat.rank not in self._ranks:
+                return replay(program, seat, arguments)
+            if (program, seat.rank) not in self._parts:
+                self._parts[program, seat.rank] = _RecordedPart(program, seat.rank, self)
+            return self._parts[program, seat.rank].replay(seat, arguments)
+
+        transport._deliver = overhear
+        with (
+            mock.patch.object(simulator, "os", SimpleNamespace(urandom=lambda size: next(keys)[:size])),
+            mock.patch.object(executor.Program, "replay", replay_aloud),
+        ):
+            yield
+
+    def _keys(self, seed):
+        groups = key_groups(len(self.options.parties), self.options.helper_rank)
+        for number, group in enumerate(itertools.cycle(groups)):
+            yield hashlib.sha256(f"{number} {None if group & self._ranks else seed}".encode()).digest()
+
+
+class _RecordedPart(executor._Part):
+    def __init__(self, program, rank, recorder):
+        self._recorder = recorder
+        super().__init__(program, rank)
+
+    def _instruction(self, tensor):
+        function, operands = super()._instruction(tensor)
+        is_message = isinstance(tensor, Local) and isinstance(tensor.operands[0], Send)
+        recorder = self._recorder
+
+        def recorded(*arguments):
+            result = function(*arguments)
+            if isinstance(result, np.ndarray):
+                (recorder._view.received if is_message else recorder._view.derived).append(result)
+            return result
+
+        return recorded, operands
+
+
+def as_words(arrays):
+    return np.frombuffer(
+        b"".join([array.tobytes() + bytes(-array.nbytes % 8) for array in arrays]), np.uint64
+    )
