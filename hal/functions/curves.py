@@ -1,4 +1,4 @@
-"""Evaluating a smooth function of a secret: look up its segment's polynomial, and test the range meanwhile."""
+"""A smooth function of a secret: look up its segment's polynomial, and test the range meanwhile."""
 
 import math
 
@@ -62,7 +62,7 @@ def _by_horner(x: Value, low: int, fitted: Fit) -> Value:
 
 
 def tails(x: Value, low: float, high: float, slack: float) -> tuple[Value, Value]:
-    """Whether x is below `low`, and whether above `high`. Within `slack` below either, it may go both ways."""
+    """Whether x is below `low`, and whether above `high`. Either edge may be up to `slack` lower."""
     context, ring = x.context, x.context.ring
     edges = [math.ceil(math.ldexp(edge, x.scale)) for edge in (low, high)]
     less = {edge: full(context, x.shape, x.bounds[1] < edge, BOOL) for edge in edges}
@@ -75,12 +75,15 @@ def tails(x: Value, low: float, high: float, slack: float) -> tuple[Value, Value
     return less[edges[0]], ~less[edges[1]]
 
 
-def with_tails(inside: Value, below: Value, above: Value, left: float, right: float) -> Value:
+def with_tails(inside: Value, below: Value, above: Value, left: float, right: float | Value) -> Value:
     """`left` and `right` in the tails. One product serves both."""
-    return hal.select(below ^ above, left, inside) + hal.cast(above, REAL) * (right - left)
+    step = right - left
+    if not isinstance(step, Value):
+        step = hal.check.unobserved(to_secret(hal.public(inside.context, step), inside.scale))
+    return hal.select(below ^ above, left, inside) + hal.product(hal.cast(above, REAL), step)
 
 
-def saturating(x: Value, curve: Curve, left: float, right: float, extra: int = 0) -> Value:
+def saturating(x: Value, curve: Curve, left: float, right: float | Value, extra: int = 0) -> Value:
     """A curve that has levelled off at both ends of its interval, with `extra` fraction bits."""
     context = x.context
     slack = 2.0 ** math.floor(math.log2((curve.high - curve.low) / 24))
@@ -88,4 +91,6 @@ def saturating(x: Value, curve: Curve, left: float, right: float, extra: int = 0
     inside = rounded_to(evaluate(x, widened, accuracy(context, extra)), context.fraction_bits + extra)
     least, greatest = np.ldexp(np.array(inside.bounds, float), -inside.scale)
     result = with_tails(inside, *tails(x, curve.low, widened.high, slack), left, right)
+    if isinstance(right, Value):
+        return result
     return assume(result, min(least, left, right), max(greatest, left, right))

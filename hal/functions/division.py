@@ -75,7 +75,7 @@ def _significant_bits(context: Context) -> int:
 
 
 def _ratio(numerator: Value | None, divisor: Floating, scale: int) -> Value:
-    """Of mantissas, where None is 1. If w y = 1 - e, then x / y = x w (1 + e), but for a factor of 1 - e^2."""
+    """Of mantissas, where None is 1. If w y = 1 - e, then x w (1 + e) is x / y times 1 - e^2."""
     y = divisor.mantissa
     context, bits = y.context, _significant_bits(y.context) // 2 + 4
     guess = rounded_to(evaluate(y, power_curve(-1, -1 if y.bounds[0] < 0 else 0), bits), bits + 3)
@@ -99,7 +99,7 @@ def quotient(x: Value, y: Value, extra: int = 0) -> Value:
     places = hal.broadcast(*(secret(context, each.place, REAL) for each in (top, bottom)))
     index = protocol.add((places[0] - places[1]).data, ring_constant(context, rows // 2, ratio.shape))
     exponents = np.arange(rows) - rows // 2 + top.exponents[0] - bottom.exponents[0]
-    return times_entries(ratio, index, np.exp2(exponents), [context.fraction_bits + extra])[0]
+    return times_entries(ratio, index, np.ldexp(1.0, exponents), [context.fraction_bits + extra])[0]
 
 
 def _by_reciprocal(x: Value, y: Value) -> Value:
@@ -111,7 +111,7 @@ def _by_reciprocal(x: Value, y: Value) -> Value:
     context, ring_bits = x.context, x.context.ring.bits
     base, half = half_ring(context) - 1, half_ring(context) // 2
     number, unit = normalise(y, signed=True), context.fraction_bits - x.scale
-    factors = np.exp2(-number.exponents)
+    factors = np.ldexp(1.0, -number.exponents)
     scales = [unit + shift for shift in (0, base, base + half, 2 * base)]
     t0, t1, finer, t2 = times_entries(_ratio(None, number, base - 1), number.code, factors, scales)
 

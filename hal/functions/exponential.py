@@ -12,33 +12,34 @@ from hal import infinity
 from hal.encoding import to_secret
 from hal.functions.curves import accuracy, evaluate, inner_scale, saturating, tails, with_tails
 from hal.functions.fitting import Curve
-from hal.functions.floating import logarithm, normalise
+from hal.functions.floating import LN2, logarithm, normalise, powers_of
 from hal.functions.limbs import digits, rounded_to, times_entries
 from hal.operation import elementwise
 from hal.value import Value, assume
 
-_LN2 = math.log(2)
 _NOT_POSITIVE = (
     "the logarithm of a number that is negative, or zero, or so small that it encodes as zero. "
     "Add a larger epsilon, use log_softmax or log_sigmoid, or use ring=128, fraction_bits=40"
 )
 
 
-def exponential(x: Value, function: Callable[..., np.ndarray] = np.exp, factor: float = 1.0) -> Value:
-    """factor * function(x), which is exp or exp2: a table for the whole part of x times a curve for the rest.
+def exponential(x: Value, base: int | None = None, factor: float = 1.0, extra: int = 0) -> Value:
+    """factor * e^x, or 2^x: a table for the whole part of x, times a curve for the rest.
 
     It is 0 where it would round to nothing, and stays at the largest finite number past that.
     """
-    context, bits = x.context, x.context.fraction_bits
-    x = to_secret(x, max(x.scale, bits))
-    rate, largest = math.log(function(1.0)), context.settings.limit(bits) / 2**bits
-    lowest, highest = (math.log(end / factor) / rate for end in (2.0 ** -(bits + 1.5), largest))
+    context, bits = x.context, x.context.fraction_bits + extra
+    x = to_secret(x, max(x.scale, context.fraction_bits))
+    function, rate = (np.exp2, LN2) if base else (np.exp, 1.0)
+    largest = context.settings.limit(bits) / 2**bits
+    ends = -(bits + 1.5), context.ring.bits - 2 - bits
+    lowest, highest = (math.ceil(64 * (end - math.log2(factor)) * LN2 / rate) / 64 for end in ends)
     slack = 1 / 4
     first, last = math.floor(lowest - slack), math.ceil(highest + slack)
     rows = 1 << (last - first).bit_length()
     wholes = np.arange(first, last + 1)
     factors = np.zeros(rows)
-    factors[wholes % rows] = factor * function(wholes.astype(np.float64))
+    factors[wholes % rows] = factor * powers_of(base, wholes)
 
     rest, whole = digits(x, (0, x.scale, x.scale + rows.bit_length() - 1))
     of_rest = evaluate(rest, Curve(function, -1.0, 1.0, relative=True), accuracy(context, 1))
@@ -57,7 +58,7 @@ def exp(x: Value) -> Value:
 
 @elementwise(np.exp2)
 def exp2(x: Value) -> Value:
-    return exponential(x, np.exp2)
+    return exponential(x, base=2)
 
 
 @elementwise(np.expm1)
@@ -81,7 +82,7 @@ def _log(x: Value, keeps_infinity: bool) -> Value:
     context = x.context
     finite, direction = infinity.split(x) if any(x.huge) else (x, 0)
     number = normalise(finite, signed=False)
-    result = rounded_to(logarithm(number, 1, at_zero=-(context.fraction_bits + 3) * _LN2))
+    result = rounded_to(logarithm(number, 1, at_zero=-(context.fraction_bits + 3) * LN2))
     if not (keeps_infinity or any(x.huge)):
         return result
     side = hal.select(number.is_zero, 2 * direction - 1, 0)

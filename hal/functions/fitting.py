@@ -10,7 +10,7 @@ import numpy as np
 _ROWS = 64, 128, 256
 _MAX_DEGREE = 9
 _NODES = np.cos(np.linspace(0, np.pi, 24))  # Chebyshev's, on which least squares is nearly minimax
-_KEPT_BITS = 12  # past the accuracy asked for. The rest could differ between parties' maths libraries.
+_KEPT_BITS = 9  # past the accuracy asked for. The rest could differ between parties' maths libraries.
 
 
 class Curve(NamedTuple):
@@ -25,7 +25,7 @@ class Curve(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """Row i is a polynomial in x 2^segment_bits - i, good from -1 to 1: a segment either side of its centre."""
+    """Row i is a polynomial in x 2^segment_bits - i, from -1 to 1: a segment on each side of its centre."""
 
     coefficients: np.ndarray  # [row, power]; rows wrap around
     segment_bits: int

@@ -1,7 +1,9 @@
 """A secret as a mantissa and an exponent, and the functions that follow from those: roots and logarithms."""
 
+import decimal
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,8 @@ from protocols.interface import Secret
 
 _MIN_WIDTH = 12  # leaves a mantissa more places than any table's grid has
 EXPONENT_BITS = 8  # hold the difference of any two exponents
-LOG_LIMIT = 100.0  # exceeds the logarithm of any secret, in either direction
+LN2 = 0.6931471805599453
+LOG_LIMIT = 120.0  # exceeds the logarithm of any secret, in either direction
 
 
 class Floating(NamedTuple):
@@ -44,12 +47,24 @@ def normalise(x: Value, signed: bool, step: int = 1) -> Floating:
     positions = np.clip(np.arange(max(64, 1 << width.bit_length())) - 1, 0, scale)
     positions -= (positions - x.scale) % step
     table = np.stack(
-        [ring.encode(2.0 ** (scale - positions), 0), ring.encode(positions - positions[0], 0)], 1
+        [ring.encode(np.ldexp(1.0, scale - positions), 0), ring.encode(positions - positions[0], 0)], 1
     )
     shift, place = protocol.look_up(code, table, [ring.bits, EXPONENT_BITS])
     largest = 1 << (scale + step + 1)
     mantissa = Value(context, protocol.multiply(x.data, shift), REAL, scale, (-largest * signed, largest))
     return Floating(mantissa, code, positions - x.scale, place)
+
+
+@functools.lru_cache(4096)
+def _power(base: int | None, exponent: float) -> float:
+    digits = decimal.Context(prec=60)
+    power = digits.create_decimal(exponent)
+    return float(digits.power(base, power) if base else digits.exp(power))
+
+
+def powers_of(base: int | None, exponents: np.ndarray) -> np.ndarray:
+    """A table that is the same to the last bit at every party, as NumPy's need not be. None stands for e."""
+    return np.array([_power(base, float(exponent)) for exponent in exponents])
 
 
 @functools.lru_cache(64)
@@ -71,30 +86,47 @@ def root(x: Value, exponent: float, parity: int = 0, factor: float = 1.0, extra:
     spread = math.ceil(abs(exponent) * (step + 1))  # of the mantissa's power, in bits
     scale = inner_scale(context, 2 + extra + spread * (exponent < 0), 1 + spread * (exponent > 0))
     power = evaluate(number.mantissa, power_curve(exponent, parity, step), accuracy(context, extra))
-    factors = factor * np.exp2(exponent * number.exponents)
+    factors = factor * powers_of(2, exponent * number.exponents)
     factors[0] = 0
     [result] = times_entries(rounded_to(power, scale), number.code, factors, [context.fraction_bits + extra])
     largest = np.abs(factors).max() * 2 ** (1 + spread * (exponent > 0))
     return assume(result, -largest if parity or factor < 0 else 0, largest)
 
 
-_LOG = Curve(np.log, 1.0, 4.0)
+def _log_of_size(x: np.ndarray) -> np.ndarray:
+    return np.log(np.abs(x))
 
 
 def logarithm(number: Floating, extra: int = 0, at_zero: float = -LOG_LIMIT) -> Value:
-    """The natural one, with `extra` bits of accuracy, and not yet rounded."""
+    """The natural one of its size, with `extra` bits of accuracy, and not yet rounded."""
     context, ring = number.mantissa.context, number.mantissa.context.ring
-    of_mantissa = evaluate(number.mantissa, _LOG, accuracy(context, extra), headroom=LOG_LIMIT + 2)
-    terms = number.exponents * math.log(2)
-    terms[0] = at_zero - math.log(4)  # a mantissa of 0 wraps around to the table's last row
-    [term] = context.protocol.look_up(
-        number.code, ring.encode(terms, of_mantissa.scale)[:, None], [ring.bits]
-    )
+    signed = number.mantissa.bounds[0] < 0
+    curve = Curve(_log_of_size, -4.0 if signed else 1.0, 4.0, mantissa=True)
+    of_mantissa = evaluate(number.mantissa, curve, accuracy(context, extra), headroom=LOG_LIMIT + 2)
+    terms = number.exponents * LN2
+    terms[0] = at_zero - (0 if signed else 2 * LN2)  # an unsigned 0 wraps around to the row for 4
+    table = ring.encode(terms, of_mantissa.scale)[:, None]
+    [term] = context.protocol.look_up(number.code, table, [ring.bits])
     total = of_mantissa + secret(context, term, REAL, of_mantissa.scale)
     return assume(total, terms.min(), terms.max() + 2)
 
 
-def log_of(x: Value, extra: int = 0, at_zero: float = -LOG_LIMIT) -> Value:
-    """A logarithm with `extra` fraction bits, as a step towards another function."""
-    unrounded = logarithm(normalise(x, signed=False), extra, at_zero)
-    return rounded_to(unrounded, inner_scale(x.context, extra + 2))
+def finite(x: Value) -> Value:
+    """x with the largest finite numbers for its infinities."""
+    if not any(x.huge):
+        return x
+    rest, direction = hal.infinity.split(x)
+    return rest + hal.cast(direction, REAL) * float(x.context.settings.limit(0))
+
+
+def log_of(x: Value, extra: int, signed: bool = False, at_zero: float = -LOG_LIMIT) -> Value:
+    """log |x| with more than `extra` further bits, as a step towards another function. x may be public."""
+    scale = inner_scale(x.context, extra + 3)
+    if not x.is_secret:
+        return precisely(lambda x: np.clip(np.log(np.abs(x)), at_zero, LOG_LIMIT), x, scale)
+    return rounded_to(logarithm(normalise(finite(x), signed), extra, at_zero), scale)
+
+
+def precisely(function: Callable[..., np.ndarray], x: Value, scale: int) -> Value:
+    """A function of a public value, encoded with `scale` fraction bits."""
+    return hal.check.unobserved(hal.to_secret(hal.evaluate_public(x.context, function, [x]), scale))

@@ -8,6 +8,7 @@ import numpy as np
 import hal
 from hal import check, infinity
 from hal.encoding import to_secret
+from hal.functions import floating
 from hal.functions.curves import inner_scale
 from hal.functions.division import zero_divisor
 from hal.functions.exponential import exponential
@@ -28,10 +29,9 @@ def _past_infinity(x: Value, function: Callable[[Value], Value], exponent: float
     finite, direction = infinity.split(x)
     if exponent < 0:
         return function(finite)
-    largest = float(np.float64(max(x.huge)) ** min(exponent, 1))
-    largest = largest if largest * 2**x.context.fraction_bits > x.context.settings.infinity else np.inf
-    side = direction if parity < 0 else direction * direction
-    return infinity.join(function(finite), side, (largest * (parity < 0) if parity < 0 else 0.0, largest))
+    if parity < 0:
+        return infinity.join(function(finite), direction, (np.inf, np.inf))
+    return infinity.join(function(finite), direction * direction, (0.0, np.inf))
 
 
 def _root(x: Value, exponent: float, parity: int, reference: Callable[..., np.ndarray]) -> Value:
@@ -125,13 +125,12 @@ def _general_power(x: Value, y: Value) -> Value:
     """exp(y log |x|), with the sign and the zeros put right."""
     context = x.context
     if x.is_secret:
-        number = normalise(hal.absolute(x) if x.bounds[0] < 0 else x, signed=False)
-        unrounded, is_zero = logarithm(number, _LOG_GUARD), number.is_zero
-        log = rounded_to(unrounded, inner_scale(context, _LOG_GUARD + 3))
-        if y.is_secret:
-            exponent = wide_product(log, y, context.fraction_bits + 2)
-        else:
-            exponent = log * y
+        number = normalise(floating.finite(x), signed=True)
+        log = rounded_to(logarithm(number, _LOG_GUARD), inner_scale(context, _LOG_GUARD + 3))
+        is_zero, exponent = (
+            number.is_zero,
+            wide_product(log, y, context.fraction_bits) if y.is_secret else log * y,
+        )
     else:
         is_zero = hal.equal(x, 0)
         exponent = y * hal.evaluate_public(context, lambda x: np.log(np.where(x == 0, 1, np.abs(x))), [x])

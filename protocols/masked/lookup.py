@@ -66,6 +66,7 @@ def _select_by_bits(
     def share(selection: np.ndarray, offset: np.ndarray, signed_table: np.ndarray) -> np.ndarray:
         return tables.sum_selected(selection, offset, signed_table, xor)
 
+    # Not an operand that parties compare: copies that differ in a last place move an entry by no more.
     signed = {party: table if party == drawer else ring.negate(table) for party in roles.computing}
     shares = graph.local(share, (table.shape[1], count), selection, offset, graph.each(table.shape, signed))
     return _Selected(
@@ -78,14 +79,14 @@ def _select_in_ring(
 ) -> _Selected:
     graph, (count,), rows = roles.graph, position.shape, np.arange(len(table), dtype=np.uint64)
 
-    def share(selection: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    def share(selection: np.ndarray, offset: np.ndarray, table: np.ndarray) -> np.ndarray:
         sources = (rows ^ offset[:, None] if xor else rows - offset[:, None]) & rows[-1]
         moved = np.take_along_axis(selection, sources.astype(np.intp), 1)
         return ring.matmul(moved[None], table[None])[0].T
 
     vector = graph.local(lambda at: ring.from_integers(at[:, None] == rows), (count, len(rows)), position)
     selection = roles.deal(ring, vector, ring.bits)
-    return _Selected(graph.local(share, (table.shape[1], count), selection, offset), None)
+    return _Selected(graph.local(share, (table.shape[1], count), selection, offset, table), None)
 
 
 def look_up(ring: IntegerRing, index: Form, table: np.ndarray, widths: Sequence[int]) -> list[Form]:

@@ -8,7 +8,8 @@ from spu_kernels.frontend.rules import rule
 from spu_kernels.kernels.elementwise import without_parameters
 
 _SAME_NAME = """
-    sqrt rsqrt cbrt exp exp2 expm1 log log1p logistic erf erfc sinh cosh tanh
+    sqrt rsqrt cbrt exp exp2 expm1 log log1p logistic erf erfc erf_inv lgamma digamma igamma igammac
+    sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
 """
 for _name in _SAME_NAME.split():
     rule(_name)(without_parameters(getattr(functions, _name)))
