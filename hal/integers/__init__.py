@@ -10,4 +10,4 @@ from hal.integers.bitwise import (
     reduce_bits,
 )
 from hal.integers.division import divide, remainder
-from hal.integers.shifts import shift_left, shift_right_arithmetic, shift_right_logical
+from hal.integers.shifts import reinterpreted, shift_left, shift_right_arithmetic, shift_right_logical

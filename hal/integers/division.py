@@ -157,9 +157,8 @@ def _times_public_ratio(x: Value, places: int, y: Value) -> Value:
 
     def numerator(divisor: np.ndarray) -> np.ndarray:
         high, rest = np.divmod(np.uint64(1 << _PLACES), divisor)
-        return ring.shift_left(
-            ring.from_integers((high << shift) + (rest << shift) // divisor + np.uint64(1)), zeros
-        )
+        ratio = (high << shift) + (rest << shift) // divisor + np.uint64(1)
+        return ring.shift_left(ring.from_integers(ratio), zeros)
 
     y = hal.maximum(y, 1)
     fraction = Fraction(map_public(context, numerator, x.shape, y.data), zeros)

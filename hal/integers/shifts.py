@@ -27,7 +27,10 @@ def reinterpreted(x: Value, dtype: np.dtype) -> Value:
     """The same bits in another integer dtype of the same width."""
     if x.dtype == dtype or not x.is_secret:
         return hal.cast(x, dtype)
-    return with_recipe(hal.cast(x, dtype), lambda count: to_bits(x, count))
+    result = with_recipe(hal.cast(x, dtype), lambda count: to_bits(x, count))
+    if "top bit" in x.notes:
+        result.notes["top bit"] = x.notes["top bit"]
+    return result
 
 
 def _right_reference(kind: str, x: np.ndarray, amount: np.ndarray) -> np.ndarray:

@@ -3,9 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+import hal
 from hal import Value, integers, rounding
+from hal.integers import bitcasts
+from hal.integers.bitcasts import FloatFormat
+from spu_kernels.frontend.arrays import hal_dtype
+from spu_kernels.frontend.interpreter import unsupported
 from spu_kernels.frontend.rules import rule
 from spu_kernels.kernels.elementwise import without_parameters
 
@@ -35,3 +42,29 @@ def remainder(x: Value, y: Value, **_: Any) -> Value:
 def round_(x: Value, *, rounding_method: lax.RoundingMethod, **_: Any) -> Value:
     to_even = rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN
     return rounding.round_half_to_even(x) if to_even else rounding.round_half_away(x)
+
+
+def _float_format(dtype: Any) -> FloatFormat:
+    return FloatFormat(np.dtype(dtype), jnp.finfo(dtype).nmant)
+
+
+@rule("bitcast_convert_type")
+def bitcast(x: Value, *, new_dtype: Any, equation: Any, **_: Any) -> Value:
+    old_dtype = equation.invars[0].aval.dtype
+    if any(dtype.itemsize < 2 and dtype.kind not in "iu" for dtype in (old_dtype, new_dtype)):
+        raise unsupported(x.context, "the bits of secret types narrower than int8 or float16 cannot be read")
+    if x.dtype == hal.REAL:
+        x = bitcasts.real_to_pattern(x, _float_format(old_dtype))
+    is_real = hal_dtype(new_dtype) == hal.REAL
+    dtype = _float_format(new_dtype).unsigned if is_real else new_dtype
+    x = integers.reinterpreted(x, dtype) if dtype.itemsize == x.dtype.itemsize else bitcasts.regroup(x, dtype)
+    return bitcasts.pattern_to_real(x, _float_format(new_dtype)) if is_real else x
+
+
+@rule("mulhi")
+def multiply_high(x: Value, y: Value, **_: Any) -> Value:
+    if x.dtype.itemsize == 8:
+        raise unsupported(x.context, "`mulhi` takes secret integers of up to 32 bits")
+    wide = np.dtype(f"{x.dtype.kind}8")
+    product = hal.cast(x, wide) * hal.cast(y, wide)
+    return hal.cast(hal.field(product, 8 * x.dtype.itemsize, 16 * x.dtype.itemsize), x.dtype)

@@ -72,7 +72,7 @@ def test_shifts(dtype, ring, x64):
 @WIDTHS
 def test_division_by_secrets(dtype, ring, x64):
     x, y = pairs(dtype)
-    multiples = x // np.where(y == 0, 1, y).astype(dtype) * y
+    multiples = x - np.fmod(x, np.where(y == 0, 1, y).astype(dtype))
     x, y = np.concatenate([x, multiples, multiples - 1]), np.tile(y, 3)
     assert_matches_jax(lambda x, y: (lax.div(x, y), lax.rem(x, y)), x, y, ring=ring)
 
@@ -124,3 +124,31 @@ def test_bitwise_reductions():
 def test_integer_powers_wrap():
     x, n = np.int32([3, -3, 7, 0, 0, 2, -1]), np.int32([4, 21, 13, 0, 5, 31, 63])
     assert_matches_jax(lambda x, n: (x**n, x**13, jnp.power(2, n)), x, n)
+
+
+def test_integers_are_cut_and_joined():
+    def views(x):
+        pieces = lax.bitcast_convert_type(x, np.int8)
+        return x.view(np.uint32), pieces, x.view(np.uint16), lax.bitcast_convert_type(pieces ^ 1, np.uint32)
+
+    assert_matches_jax(views, awkward("int32"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ring"),
+    [("float32", 64), *(pytest.param(*each, marks=SLOW) for each in [("float64", 128), ("float16", 64)])],
+)
+def test_floats_have_ieee_bits(dtype, ring, x64):
+    x = np.array([0, 1, -1, 0.75, -1000.5, 2.0**-18, 3 * 2.0**-16, 60000, 1 - 2.0**-10], dtype)
+    integer = np.dtype(f"i{x.itemsize}")
+
+    def views(x, patterns):
+        masked = jnp.where(x < 0, -jnp.inf, x)
+        return x.view(integer), masked.view(integer), patterns.view(dtype), jnp.signbit(x), jnp.frexp(x)
+
+    assert_matches_jax(views, x, x.view(integer), rtol=0, atol=0, ring=ring)
+
+
+def test_the_sign_bit_costs_one_comparison():
+    x = np.zeros(100, np.float32)
+    assert sk.cost(jnp.signbit, x).rounds <= sk.cost(lambda x: x < 0, x).rounds + 3
