@@ -58,7 +58,7 @@ def is_whole(x: Value) -> bool:
     if x.dtype != REAL:
         return True
     values = compact(x.data) if x.is_constant else np.nan
-    return bool(np.all((np.floor(values) == values) & (np.abs(values) <= x.context.settings.limit(0))))
+    return bool(np.all((np.floor(values) == values) & (np.abs(values) <= float(x.context.settings.limit(0)))))
 
 
 def natural_scale(x: Value) -> int:

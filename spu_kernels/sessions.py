@@ -16,6 +16,7 @@ from hal import boundary
 from hal.encoding import shadow_of
 from protocols.errors import PartyError, UnsupportedError
 from protocols.executor import Program
+from protocols.graph import Source
 from protocols.simulator import Simulator
 from protocols.transport import Terms, Traffic, Transport
 from spu_kernels import storage, structure
@@ -120,7 +121,7 @@ class Session:
         if self._settings.observed:
             for layout, held in zip(compiled.layouts, helds[self._settings.party_count]):
                 if layout.observed:
-                    hal.check.verdict(held[-1], self._settings, call.source)
+                    self._judge(held[-1], call.source)
         return jax.tree.unflatten(call.result_tree, self._adopt(call.result_types, compiled.layouts, helds))
 
     def reveal(self, value: Any, to: str | None = None) -> Any:
@@ -185,6 +186,9 @@ class Session:
             if self._settings.observed:
                 shadows.append(shadow_of(array, input_layout(self._settings, array_type).scale))
         return description
+
+    def _judge(self, shadow: np.ndarray, source: Source) -> None:
+        hal.check.verdict(shadow, self._settings, source)
 
     def _fail(self, error: BaseException) -> None:
         # Any other message might quote a secret.

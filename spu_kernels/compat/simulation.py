@@ -8,7 +8,7 @@ import jax
 from spu_kernels.compat.arguments import as_arrays, shapes_of, split_static
 from spu_kernels.compat.options import RuntimeConfig
 from spu_kernels.compat.settings import Settings, notice_compiler_options, notice_ignored
-from spu_kernels.shortcuts import secure
+from spu_kernels.compat.unit import SimulatedUnit
 
 
 class Simulator:
@@ -17,8 +17,8 @@ class Simulator:
     def __init__(self, wsize: int, rt_config: Any, **options: Any) -> None:
         self.wsize, self.rt_config = wsize, rt_config
         settings = Settings.read(rt_config)
-        parties, helper = settings.simulated_roles([f"party{rank}" for rank in range(wsize)], None)
-        self._options = settings.arithmetic | options | {"parties": parties, "helper": helper}
+        self._roles = settings.simulated_roles([f"party{rank}" for rank in range(wsize)], None)
+        self._options = settings.arithmetic | options
         notice_ignored(settings.ignored)
 
     @classmethod
@@ -40,9 +40,13 @@ class SimulatedFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function, operands = split_static(self._fun, args, kwargs, numbers=self._static_argnums)
-        operands = as_arrays(operands)
-        self._last_call = function, shapes_of(operands)
-        return secure(function, **self._sim._options)(*operands)
+        arrays, tree = jax.tree.flatten(as_arrays(operands))
+        shapes = shapes_of(arrays)
+        self._last_call = function, jax.tree.unflatten(tree, shapes)
+        unit = SimulatedUnit(*self._sim._roles, self._sim._options)
+        owner = unit.parties[0]
+        shared = jax.tree.unflatten(tree, unit.share(owner, arrays, shapes))
+        return unit.reveal(unit.run(function, *shared), to=owner)
 
     @property
     def pphlo(self) -> str:

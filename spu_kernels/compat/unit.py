@@ -1,12 +1,18 @@
 """What SecretFlow and `ppd` call an SPU: a session, which parties outside it may feed and read."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
+from protocols.errors import PrecisionWarning, RangeError
+from protocols.graph import Source
+from protocols.simulator import Simulator
 from spu_kernels.cluster import Cluster
 from spu_kernels.connection import connect
+from spu_kernels.options import Options
 from spu_kernels.sessions import Session, simulate
 from spu_kernels.storage import export_shares, import_shares
 
@@ -14,12 +20,24 @@ from spu_kernels.storage import export_shares, import_shares
 Courier = Callable[[str, str, bytes], bytes]
 
 
+class _ForgivingSession(Session):
+    """SPU's programs may divide by zero in rows that they discard later, so a fault only warns."""
+
+    def _judge(self, shadow: np.ndarray, source: Source) -> None:
+        try:
+            super()._judge(shadow, source)
+        except RangeError as error:
+            warnings.warn(f"part of a result is meaningless: {error}", PrecisionWarning, stacklevel=1)
+
+
 class SimulatedUnit:
     """Every party lives in this process, so one of the session's own stands in for any outsider."""
 
     def __init__(self, parties: Sequence[str], helper: str, options: Mapping[str, Any]) -> None:
         self.parties = tuple(parties)
-        self.session: Session = simulate(parties=self.parties, helper=helper, **options)
+        parsed = Options.parse(parties=self.parties, helper=helper, **options)
+        kind = Session if options.get("check") else _ForgivingSession
+        self.session = kind(parsed, Simulator(len(parties), parsed.helper_rank, parsed.check))
 
     def share(self, owner: str, arrays: Any, shapes: list[Any]) -> list[Any]:
         """`arrays`, a list, matters at its owner only. Its `shapes` are known to all."""

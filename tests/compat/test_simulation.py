@@ -28,8 +28,8 @@ x, y = np.array([1.5, -2.25, 3.0]), np.array([0.5, 4.0, -1.0])
 )
 def test_each_protocol_maps_and_computes(size, protocol, field, parties, kind, ring):
     simulator = Simulator.simple(size, ProtocolKind[protocol], FieldType[field])
-    options = simulator._options
-    assert (len(options["parties"]), options["protocol"], options["ring"]) == (parties, kind, ring)
+    (names, _), options = simulator._roles, simulator._options
+    assert (len(names), options["protocol"], options["ring"]) == (parties, kind, ring)
     result = sim_jax(simulator, jnp.multiply)(x, y)
     assert type(result) is np.ndarray
     np.testing.assert_allclose(result, x * y, atol=1e-4)
@@ -52,6 +52,14 @@ def test_arguments_are_rounded_to_the_configured_precision():
     config = RuntimeConfig(protocol=ProtocolKind.ABY3, field=FieldType.FM64)
     config.fxp_fraction_bits = 10
     assert sim_jax(Simulator(3, RuntimeConfig(config)), lambda a: a)(1 + 2**-12) == 1
+
+
+def test_a_fault_in_rows_that_the_caller_discards_only_warns():
+    sums, counts = np.array([3.0, 0.0]), np.array([2.0, 0.0])
+    with pytest.warns(sk.PrecisionWarning, match="divisor is zero"):
+        assert sim_jax(ABY3, jnp.divide)(sums, counts)[0] == pytest.approx(1.5, abs=1e-4)
+    with pytest.raises(sk.RangeError, match="divisor is zero"):
+        sim_jax(Simulator.simple(3, ProtocolKind.ABY3, FieldType.FM64, check=True), jnp.divide)(sums, counts)
 
 
 def test_pphlo_shows_the_last_program():
