@@ -62,10 +62,13 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
             publics[position] if position in publics else traced[leaf] for position, leaf in enumerate(leaves)
         ]
         args, kwargs = jax.tree.unflatten(tree, filled)
-        return function(*args, **kwargs)
+        results, result_tree = jax.tree.flatten(function(*args, **kwargs))
+        result_trees.append(result_tree)
+        return results
 
+    result_trees: list[Any] = []  # taken as returned: rebuilding a user's class may drop leaves
     try:
-        jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(*(x._type.example() for x in operands))
+        jaxpr = jax.make_jaxpr(call)(*(x._type.example() for x in operands))
     except _NEEDS_A_VALUE as error:
         raise UnsupportedError(
             f"{failing_line(error)}: Python asks for the value of a traced array, which is secret or not "
@@ -74,7 +77,7 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
     return Call(
         jaxpr,
         operands,
-        jax.tree.structure(shapes),
+        result_trees[0],
         Source(*defining_line(function), f"the result of {getattr(function, '__name__', 'the function')}"),
         fingerprint(jaxpr),
         fingerprint([leaf for leaf in jax.tree.leaves(publics) if isinstance(leaf, _PLAIN_DATA)]).program,

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import warnings
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -60,6 +61,29 @@ def test_a_fault_in_rows_that_the_caller_discards_only_warns():
         assert sim_jax(ABY3, jnp.divide)(sums, counts)[0] == pytest.approx(1.5, abs=1e-4)
     with pytest.raises(sk.RangeError, match="divisor is zero"):
         sim_jax(Simulator.simple(3, ProtocolKind.ABY3, FieldType.FM64, check=True), jnp.divide)(sums, counts)
+
+
+@jax.tree_util.register_pytree_node_class
+class Estimator:
+    """Like sf-sml's, it forgets its starting point when it is rebuilt with a fit."""
+
+    def __init__(self, start, fit=None):
+        self.start, self.fit = start if fit is None else None, fit
+
+    def tree_flatten(self):
+        return (self.start, self.fit), None
+
+    @classmethod
+    def tree_unflatten(cls, _, children):
+        return cls(*children)
+
+
+def test_a_model_whose_constructor_drops_leaves():
+    def train(model):
+        model.fit = model.start + 1
+        return model
+
+    np.testing.assert_array_equal(sim_jax(ABY3, train)(Estimator(x)).fit, x + 1)
 
 
 def test_pphlo_shows_the_last_program():
