@@ -100,14 +100,15 @@ def _until_large(x):
     return lax.while_loop(lambda z: z < 3, lambda z: z + 2, x)
 
 
-def _counted_down(count, x, y):
+def _full_rows(count, rows):
     """Its length is opened as it runs, so it cannot be unrolled."""
 
     def step(state):
-        left, number, found = state
-        return left - 1, number + 1, found ^ ((x != 0) * number == y)
+        number, total = state
+        return number + 1, total + rows[number].all()
 
-    return lax.while_loop(lambda state: sk.reveal(state[0] > 0), step, (count, 1, x == y))
+    length = sk.reveal(count)
+    return lax.while_loop(lambda state: state[0] < length, step, (0, 0))
 
 
 ZEROS, LARGE = reals([0, 0], [0, 0]), reals([-7000.3, 5000.7], [6000.1, -0.001])
@@ -131,9 +132,12 @@ SCENARIOS = {
         lambda p, q: jnp.all(p & q) * 2.5, booleans([0] * 9, [0] * 9), booleans([1] * 9, [1] * 9)
     ),
     "argmax": running(jnp.argmax, reals([0, 0, 0, 0]), reals([-5, 1, 900, 2])),
-    "wide ring": running(lambda x, y: x * y * 0.3 < y, ZEROS, LARGE, ring=128),
+    "exponential": running(jnp.exp, reals(0), reals(-11.3)),
+    "division": running(jnp.divide, reals(0, 0), reals(-7000.3, 0.01)),
     "secret branch": running(lambda x, y: lax.cond(x[0] < 0, lambda: x * y, lambda: y), ZEROS, LARGE),
-    "rolled loop": running(_counted_down, integers(2, 0, 0), integers(2, 2**31 - 1, -77777)),
+    "rolled loop": running(
+        _full_rows, (2, np.zeros((2, 3), bool)), (2, np.array([[1, 1, 1], [0, 1, 0]], bool))
+    ),
     "masked loop": running(_until_large, reals(0), reals(9000), max_loop_steps=2),
     "secret index": running(
         lambda table, at: table.at[at].add(table[at]),
@@ -151,4 +155,31 @@ SCENARIOS = {
     ),
     "cached program run twice": Scenario(_run_twice, (NOUGHTS, EXTREMES)),
     "saved value loaded twice": Scenario(_load_twice, (NOUGHTS, EXTREMES)),
+}
+
+# These are made of the same gadgets, or of their variants.
+MORE_SCENARIOS = {
+    "deep comparison tree": running(jnp.maximum, ZEROS, WIDEST, network=THIN),
+    "wide ring": running(lambda x, y: x * y * 0.3 < y, ZEROS, LARGE, ring=128),
+    "exact functions": running(
+        lambda x: jnp.log(x) + jnp.tanh(x), reals(0), reals(9000.1), exact_truncation=True
+    ),
+    "bit operations": running(lambda x, y: (x & y) >> y, NOUGHTS, EXTREMES),
+    "integer division": running(lax.div, integers(0, 0), integers(-(2**31), 77)),
+    "top k": running(lambda x: lax.top_k(x, 3), TIES, ASCENDING),
+    "sort with a payload": running(jnp.argsort, TIES, ASCENDING, shuffles=True, network=THIN),
+    "sort of overflowed keys": running(
+        lambda x: jnp.sort(x * x * x),
+        reals([0] * 40),
+        reals(np.arange(-20, 20) * 8e11),
+        shuffles=True,
+        network=THIN,
+    ),
+    "many secret indices": running(
+        lambda table, at: table[at],
+        integers([0] * 200, [0] * 200),
+        integers(range(200), range(-300, 300, 3)),
+        shuffles=True,
+        network=THIN,
+    ),
 }

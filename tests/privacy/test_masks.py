@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import hal
 import spu_kernels as sk
 from protocols import streams
 from spu_kernels.frontend.arrays import hal_dtype
-from tests.support import grid
+from tests.support import assert_close, grid
 
 STEP = 2.0**-18
 VALUES = np.array([0, STEP, -STEP, 0.5, -0.5, 1, -1, 3 + STEP, -3 - STEP, 15.25, -15.25], np.float32)
@@ -85,7 +86,45 @@ def test_truncation_at_the_ends_of_the_range(on_boundaries):
     np.testing.assert_array_equal(result, x * 0.25)
 
 
+def test_look_up(on_boundaries):
+    table = np.arange(11, dtype=np.int32) ** 2
+    result, index = on_boundaries(lambda at: jnp.asarray(table)[at], np.arange(11, dtype=np.int32), scale=1)
+    np.testing.assert_array_equal(result, table[index])
+
+
+def tabulated(x):
+    size = jnp.abs(x) + 0.25
+    return jnp.tanh(x), jnp.exp(-size), jnp.log(size), x / size, jnp.sqrt(size)
+
+
+@pytest.mark.parametrize("parties", ["three", pytest.param("four", marks=pytest.mark.slow)])
+def test_tabulated_functions(on_boundaries, parties):
+    names = ("alice", "bob", "carol", "dave")[: 3 if parties == "three" else 4]
+    results, x = on_boundaries(tabulated, VALUES, parties=names, helper="carol")
+    assert_close(results, jax.jit(tabulated)(x), rtol=1e-4, atol=1e-4)
+
+
+def positive(x):
+    return jnp.abs(x) + 0.01
+
+
 ROUNDED = {
+    "functions": lambda x, y: (
+        *(f(3 * x) for f in (jnp.exp, jnp.expm1, jnp.tanh, jax.nn.sigmoid, lax.erf, jnp.cbrt, jnp.cosh)),
+        *(f(positive(x)) for f in (jnp.log, jnp.log1p, jnp.sqrt, lax.rsqrt)),
+        x / y,
+        positive(x) ** y,
+        x**3,
+        jax.nn.softmax(x),
+    ),
+    "discrete": lambda x, y: (
+        jnp.round(x * y * 9),
+        (x * 9) % y,
+        (x * 1e6).astype(jnp.int32) // (y * 99).astype(jnp.int32),
+        jnp.argsort(x * y * 1e-4),
+        jnp.argmax(x * 1e-5),
+        jnp.cumprod(x[:9]),
+    ),
     "arithmetic": lambda x, y: (
         x * y * 0.3 * y,
         x / 7,

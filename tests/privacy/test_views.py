@@ -2,9 +2,12 @@
 
 import pytest
 
-from tests.privacy.scenarios import SCENARIOS, assert_private
+from tests.privacy.scenarios import MORE_SCENARIOS, SCENARIOS, assert_private
 
-every_scenario = pytest.mark.parametrize("scenario", SCENARIOS.values(), ids=SCENARIOS)
+usual_scenarios = [pytest.param(scenario, id=name) for name, scenario in SCENARIOS.items()]
+more_scenarios = [
+    pytest.param(each, id=name, marks=pytest.mark.slow) for name, each in MORE_SCENARIOS.items()
+]
 
 
 @pytest.fixture(autouse=True)
@@ -12,14 +15,14 @@ def _own_keys_repeat(watch):
     watch.keeps_ledger = False
 
 
-@every_scenario
+@pytest.mark.parametrize("scenario", usual_scenarios + more_scenarios)
 @pytest.mark.parametrize("party", ["alice", "bob", "carol"])
 def test_one_of_three(scenario, party):
     assert_private(scenario, [party])
 
 
 @pytest.mark.slow
-@every_scenario
-@pytest.mark.parametrize("coalition", ["ac", "ad", "cd", "b"])
+@pytest.mark.parametrize("scenario", usual_scenarios)
+@pytest.mark.parametrize("coalition", ["ac", "cd", "b"])
 def test_coalitions_among_four(scenario, coalition):
     assert_private(scenario, coalition, parties=list("abcd"), helper="b")

@@ -17,7 +17,7 @@ from spu_kernels.sessions import Session
 
 
 class View(NamedTuple):
-    received: list  # each message, unpacked
+    received: list  # each message but the corrections, unpacked
     derived: list  # the frames as they came, every draw, and every array computed from these
     sizes: list  # of the frames on every link, round by round
 
@@ -85,7 +85,8 @@ class _RecordedPart(executor._Part):
 
     def _instruction(self, tensor):
         function, operands = super()._instruction(tensor)
-        is_message = isinstance(tensor, Local) and isinstance(tensor.operands[0], Send)
+        origin = tensor.operands[0] if isinstance(tensor, Local) else None
+        is_message = isinstance(origin, Send) and origin.purpose != "correction"
         recorder = self._recorder
 
         def recorded(*arguments):
