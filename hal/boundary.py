@@ -8,6 +8,7 @@ import numpy as np
 import hal
 from hal.context import Context, Settings
 from hal.encoding import decode, ring_of, shadow_of, to_secret
+from hal.infinity import settled
 from hal.routine import Compiled, Held, Layout, Routine, revealed
 from protocols.interface import Secret
 
@@ -45,8 +46,10 @@ def _prepared(routine: Routine, secrets: Sequence[Secret], layouts: Layouts) -> 
 def splitting(settings: Settings, layouts: Layouts) -> Compiled:
     """Gives each party a fresh additive share of each value, encoded as an input is."""
     routine = Routine(settings, layouts)
+    # Whoever is given all the shares must learn no more than from a reveal.
     values = [
-        to_secret(hal.wrap(x), Layout.of_input(settings, x.shape, x.dtype).scale) for x in routine.arguments
+        to_secret(settled(hal.wrap(x)), Layout.of_input(settings, x.shape, x.dtype).scale)
+        for x in routine.arguments
     ]
     return routine.finish_with([[routine.context.protocol.additive_shares(x.data)] for x in values], layouts)
 
