@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-import hal
 import spu_kernels as sk
 from protocols import streams
-from spu_kernels.frontend.arrays import hal_dtype
+from tests.privacy.views import ring_elements
 from tests.support import assert_close, grid
 
 STEP = 2.0**-18
@@ -151,8 +150,3 @@ def test_with_exact_truncation_no_result_depends_on_a_mask(function, ring):
     for other in others:
         assert [index for index, pair in enumerate(zip(first, other)) if not np.array_equal(*pair)] == []
     assert not all(map(np.array_equal, elements(), elements())), "without it, they do"
-
-
-def ring_elements(mpc, value):
-    shares = [own[0] for own in mpc._additive_shares([value]).values()]
-    return hal.ring_of(mpc._settings, hal_dtype(value.dtype)).add_all(*shares)

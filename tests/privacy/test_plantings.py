@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+import hal
 import spu_kernels as sk
 from hal import sorting
 from protocols import simulator
@@ -242,3 +243,9 @@ def test_the_views_show_a_shuffle_known_to_the_helper(shuffled_sort, monkeypatch
     monkeypatch.setattr(MaskedShuffle, "__init__", without_common_part)
     with pytest.raises(Leak, match="depends on the secret"):
         assert_private(shuffled_sort._replace(secrets=(ASCENDING, (ASCENDING[0][::-1],))), ["carol"])
+
+
+def test_a_kernel_that_reveals_is_caught(monkeypatch, options):
+    monkeypatch.setattr(hal, "wrap", hal.reveal)
+    with pytest.raises(Leak, match="comparison makes a reveal"):
+        sk.cost(jnp.less, 1.0, 2.0, **options)

@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
+from tests.privacy.views import ring_elements
 from tests.rpc.parties import in_threads, new_cluster
 from tests.support import assert_matches_jax
 
@@ -46,6 +47,14 @@ def test_a_reveal_before_or_after_a_batched_branch_is_allowed():
         return sk.reveal(open_if(p, sk.reveal(x) + x, lambda x: open_if(x[0] > 2, x, jnp.negative)))
 
     assert_matches_jax(jax.vmap(function), CONDITIONS, VALUES)
+
+
+def test_the_shares_of_an_infinity_do_not_show_what_was_added_to_it():
+    """A party outside a SecretFlow device is given all of them."""
+    with sk.simulate() as mpc:
+        x = mpc.input("alice", lambda: np.array([1, 500], np.float32))
+        first, second = ring_elements(mpc, mpc.run(lambda x: jnp.where(x > 0, -jnp.inf, 0) + x, x))
+    assert first == second
 
 
 def failing_loader():

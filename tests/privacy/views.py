@@ -9,9 +9,11 @@ from unittest import mock
 
 import numpy as np
 
+import hal
 from protocols import executor, simulator
 from protocols.graph import Local, Send
 from protocols.streams import key_groups
+from spu_kernels.frontend.arrays import hal_dtype
 from spu_kernels.options import Options
 from spu_kernels.sessions import Session
 
@@ -102,3 +104,9 @@ def as_words(arrays):
     return np.frombuffer(
         b"".join([array.tobytes() + bytes(-array.nbytes % 8) for array in arrays]), np.uint64
     )
+
+
+def ring_elements(mpc, value):
+    """What the fresh shares of a value add up to."""
+    shares = [own[0] for own in mpc._additive_shares([value]).values()]
+    return hal.ring_of(mpc._settings, hal_dtype(value.dtype)).add_all(*shares)

@@ -1,18 +1,24 @@
-"""The two checks that are on in every test: the structure of each program, and the ledger of draws."""
+"""The checks that are on in every test: each program's structure, who reveals, and the ledger of draws."""
 
 import contextlib
+import inspect
+import traceback
 import weakref
 from collections import defaultdict
 from unittest import mock
 
 from protocols.executor import Program
 from protocols.interface import Protocol
+from protocols.masked import Masked
 from protocols.plain import Plain
 from protocols.streams import Streams
 from tests.privacy import structure
 from tests.privacy.structure import Leak
 
 _MARK_BYTES = 8
+
+# The modules that may open a value. A new one needs its argument in docs/protocol.md.
+_REVEALERS = {"hal.boundary", "hal.quicksort", "spu_kernels.kernels.control"}
 
 
 class Watch:
@@ -33,6 +39,7 @@ class Watch:
         with (
             _after(Protocol, "__init__", self._note_protocol),
             _after(Program, "__init__", self._check_program),
+            _after(Masked, "reveal", self._check_revealer),
             _after(Streams, "draw", self._enter_draw),
         ):
             yield self
@@ -46,16 +53,24 @@ class Watch:
             try:
                 structure.check(graph, program.steps)
             except Leak as leak:
-                self.leaks.append(leak)
-                raise
+                self._report(leak)
+
+    def _check_revealer(self, *args, **kwargs):
+        modules = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        caller = next(module for module in modules if module not in (__name__, "hal.routine"))
+        if caller.partition(".")[0] in ("protocols", "hal", "spu_kernels") and caller not in _REVEALERS:
+            self._report(Leak(f"{caller} makes a reveal that is not declared"))
+
+    def _report(self, leak):
+        self.leaks.append(leak)
+        raise leak
 
     def _enter_draw(self, random, streams, group, *args, **kwargs):
         """Judges by the bytes, not by the position asked for, so that a fault in keying shows too."""
         if self.keeps_ledger and len(random) >= _MARK_BYTES:
             marks, mark = self._ledger[frozenset(streams._keys)], random[:_MARK_BYTES].tobytes()
             if mark in marks:
-                self.leaks.append(Leak(f"a position in the stream of parties {sorted(group)} is drawn twice"))
-                raise self.leaks[-1]
+                self._report(Leak(f"a position in the stream of parties {sorted(group)} is drawn twice"))
             marks.add(mark)
 
 
