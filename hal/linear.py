@@ -76,7 +76,7 @@ def segment_sum(x: Value, segments: Any, count: int) -> Value:
     return _segment_sum(*promote([x], numeric=True), segments, count=count)
 
 
-def _matrix_scale(x: Value) -> int | None:
+def matrix_scale(x: Value) -> int | None:
     if not x.is_constant or x.dtype != REAL or is_whole(x):
         return None
     exponent = math.frexp(np.abs(compact(x.data)).max())[1]
@@ -86,7 +86,7 @@ def _matrix_scale(x: Value) -> int | None:
 @modelled(np.matmul)
 def _matmul(x: Value, y: Value) -> Value:
     context = x.context
-    x, y = to_secret(x, _matrix_scale(x)), to_secret(y, _matrix_scale(y))
+    x, y = to_secret(x, matrix_scale(x)), to_secret(y, matrix_scale(y))
     shape = (*np.broadcast_shapes(x.shape[:1], y.shape[:1]), x.shape[1], y.shape[2])
     data = context.protocol.contract(context.ring.matmul, shape, x.data, y.data)
     bounds = product_bounds(product_bounds(x.bounds, y.bounds), (0, x.shape[2]))

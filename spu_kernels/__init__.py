@@ -10,6 +10,7 @@ from spu_kernels.primitives import reveal
 from spu_kernels.sessions import simulate
 from spu_kernels.shared import public
 from spu_kernels.shortcuts import secure
+from spu_kernels.ufunc import frompyfunc
 
 __all__ = [
     "ConfigError",
@@ -21,6 +22,7 @@ __all__ = [
     "UnsupportedError",
     "connect",
     "cost",
+    "frompyfunc",
     "hlo",
     "public",
     "reveal",

@@ -1,5 +1,6 @@
 """JAX primitives of our own. Outside a secure run they compute in the clear."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -44,3 +45,30 @@ batching.primitive_batchers[_first_maximum] = lambda xs, axes: (
 def first_maximum(x: Any) -> Any:
     """Booleans that mark the first maximum along the first axis. It shares the work of `x.max(0)`."""
     return _first_maximum.bind(jax.lax.stop_gradient(x))
+
+
+def elementwise(x: Any, y: Any, *, jaxpr: Any) -> Any:
+    """A closed jaxpr of two scalars, on arrays of one shape."""
+    function = jax.vmap(lambda a, b: jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, a, b)[0])
+    dtype = jaxpr.out_avals[0].dtype
+    return function(jnp.ravel(x).astype(dtype), jnp.ravel(y).astype(dtype)).reshape(x.shape).astype(x.dtype)
+
+
+def _batch_associative(operands: Any, axes: Any, *, jaxpr: Any) -> tuple[Any, int]:
+    size = next(x.shape[axis] for x, axis in zip(operands, axes) if axis is not None)
+    return associative(*(batching.bdim_at_front(x, axis, size) for x, axis in zip(operands, axes)), jaxpr), 0
+
+
+def _differentiate_associative(operands: Any, tangents: Any, *, jaxpr: Any) -> Any:
+    function = functools.partial(elementwise, jaxpr=jaxpr)
+    return jax.jvp(function, list(operands), list(map(ad.instantiate_zeros, tangents)))
+
+
+_associative = _define("associative", elementwise, lambda x, y, jaxpr: x.update(weak_type=False))
+batching.primitive_batchers[_associative] = _batch_associative
+ad.primitive_jvps[_associative] = _differentiate_associative
+
+
+def associative(x: Any, y: Any, jaxpr: Any) -> Any:
+    """`elementwise`, marked so that a loop over it may be regrouped."""
+    return _associative.bind(x, y, jaxpr=jaxpr)

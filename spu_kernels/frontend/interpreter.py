@@ -13,7 +13,8 @@ from hal import Context, Value
 from protocols.errors import UnsupportedError
 from protocols.graph import Source
 from spu_kernels.frontend.arrays import from_hal, hal_dtype, hal_shape, is_complex, to_hal
-from spu_kernels.frontend.rules import COMPLEX_RULES, CONSTANTS, REFUSALS, RULES
+from spu_kernels.frontend.disclosure import HIDDEN_REVEAL, hidden_reveals
+from spu_kernels.frontend.rules import COMPLEX_RULES, CONSTANTS, REFUSALS, RULES, SHORTCUTS
 from spu_kernels.frontend.sources import user_line
 from spu_kernels.frontend.versions import ClosedJaxpr, Literal, enable_x64
 
@@ -44,6 +45,7 @@ def interpret(context: Context, jaxpr: Any, arguments: Sequence[Value]) -> list[
         return _constant(context, atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
 
     graph, caller = context.graph, context.graph.source
+    refused = hidden_reveals(jaxpr)
     for equation in live_equations(jaxpr):
         name = equation.primitive.name
         line = user_line(equation)
@@ -51,9 +53,13 @@ def interpret(context: Context, jaxpr: Any, arguments: Sequence[Value]) -> list[
             # A call into a library is known to the user by that function's name.
             operation = equation.params.get("name") or ("" if name in CALLS else name)
             graph.source = Source(*(line or caller[:2]), str(operation))
+        if id(equation) in refused:
+            raise unsupported(context, HIDDEN_REVEAL)
         operands = list(map(read, equation.invars))
         if name in CALLS:
-            results = interpret(context, equation.params[CALLS[name]], operands)
+            shortcut = SHORTCUTS.get(equation.params.get("name"))
+            results = shortcut(equation, *operands) if shortcut else None
+            results = results or interpret(context, equation.params[CALLS[name]], operands)
         else:
             results = _evaluate_once(context, equation, operands)
         values.update(zip(equation.outvars, results, strict=True))

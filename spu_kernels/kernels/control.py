@@ -11,9 +11,11 @@ from hal import Context, Value, control
 from hal.control import Values
 from protocols.errors import ConfigError
 from spu_kernels.frontend.arrays import hal_dtype, hal_shape
-from spu_kernels.frontend.interpreter import interpret, unsupported
+from spu_kernels.frontend.interpreter import apply, interpret, unsupported
 from spu_kernels.frontend.rules import COMPLEX_RULES, rule
 from spu_kernels.loops import stepping
+from spu_kernels.loops.parallel import Loop, Plan
+from spu_kernels.primitives import elementwise
 
 
 def _rule(name: str) -> Any:
@@ -99,7 +101,15 @@ def _counted_loop(
         results = interpret(context, jaxpr, [*invariants, *carry, *rows])
         return results[: len(carry)], results[len(carry) :]
 
+    plan = Plan(Loop(jaxpr, len(invariants), len(carry)), [*invariants, *carry, *sequences])
+    if plan.is_possible and min(length, plan.stride) > 1:
+        return stepping.run(context, plan.steps, invariants, carry, sequences, length, plan.stride)
     return stepping.run(context, stepping.one_by_one(step), invariants, carry, sequences, length)
+
+
+@rule("associative")
+def associative(x: Value, y: Value, *, jaxpr: Any, **_: Any) -> Value:
+    return apply(functools.partial(elementwise, jaxpr=jaxpr), x, y)
 
 
 class _SecretCondition(Exception):
@@ -193,6 +203,10 @@ def while_loop(
 ) -> Values:
     context, fixed = operands[0].context, cond_nconsts + body_nconsts
     invariants, state = list(operands[:fixed]), list(operands[fixed:])
+    tested, used = invariants[:cond_nconsts], invariants[cond_nconsts:]
+    length = Loop(body_jaxpr, body_nconsts, len(state)).constant_length(cond_jaxpr, tested, used, state)
+    if length is not None:
+        return _counted_loop(context, body_jaxpr, used, state, [], length)[0] if length else state
     loop = _While(cond_jaxpr, body_jaxpr, invariants, cond_nconsts)
     source = context.graph.source
     try:

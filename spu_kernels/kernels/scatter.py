@@ -58,10 +58,11 @@ class _Scatter:
         index, updates = self._row_by_row()
         if index.is_constant:
             return _reduce_runs(self.tables[0], index.data[0], updates[0], combine)[None]
-        if index.is_secret and combine in (hal.minimum, hal.maximum) and updates.dtype != hal.BOOL:
+        if index.is_secret and combine in (hal.minimum, hal.maximum):
             if self.rows <= _MAX_DENSE_ROWS or updates.size * self.rows <= _MAX_DENSE_SIZE:
                 return self._extremes(index, updates, smallest=combine is hal.minimum)
-        if not self.distinct:
+            index, updates = _keep_extremes(index, updates, self.rows, smallest=combine is hal.minimum)
+        elif not self.distinct:
             index, updates = _merge_repeats(index, updates, self.rows, combine)
         if index.is_secret:
             return self._once(index, self.offsets[:1], updates[:, :, None], combine)
@@ -138,8 +139,25 @@ def _merge_repeats(index: Value, updates: Value, dropped: int, combine: Combiner
             [updates[:, :distance], hal.select(same, combine(earlier, later), later)], 1
         )
         distance *= 2
-    repeated = hal.pad(hal.equal(index[:, :-1], index[:, 1:]), False, [(0, 0, 0), (0, 1, 0)])
-    return hal.select(repeated, dropped, index), updates
+    return _one_of_each_run(index, dropped, first=False), updates
+
+
+def _keep_extremes(index: Value, updates: Value, dropped: int, smallest: bool) -> tuple[Value, Value]:
+    """Sorts each column by index and then by value, which leaves the extremes at the ends of the runs."""
+    batch, count, width = updates.shape
+    columns = [
+        hal.reshape(hal.transpose(x, [0, 2, 1]), [-1, count])
+        for x in hal.broadcast(index[..., None], updates)
+    ]
+    index, updates = (
+        hal.reshape(x, [batch, width, count]) for x in map(hal.Ordering(columns).apply, columns)
+    )
+    return _one_of_each_run(index[:, 0], dropped, first=smallest), hal.transpose(updates, [0, 2, 1])
+
+
+def _one_of_each_run(index: Value, dropped: int, first: bool) -> Value:
+    repeats = hal.equal(index[:, :-1], index[:, 1:])
+    return hal.select(hal.pad(repeats, False, [(0, 0, 0), (int(first), int(not first), 0)]), dropped, index)
 
 
 def _scatter(
@@ -165,6 +183,18 @@ def _scatter(
     view = Tables(Windows(x, sizes, starts, places, clips))
     job = _Scatter(view, hal.reshape(updates, [*places, *sizes]), parameters["unique_indices"] and not clips)
     return view.with_tables(method(job))
+
+
+def combine_at(
+    x: Value, starts: dict[int, Value], clips: bool, updates: Value, combine: Combiner | None
+) -> Value:
+    """Combines each update in turn, associatively, with x at one position along some axes. None replaces."""
+    sizes = [1 if axis in starts else size for axis, size in enumerate(x.shape)]
+    view = Tables(Windows(x, sizes, starts, updates.shape[:1], clips))
+    job = _Scatter(view, hal.reshape(updates, [updates.shape[0], *sizes]), distinct=False)
+    if combine is None:
+        return view.with_tables(job.replaced())
+    return view.with_tables(job.added() if combine is hal.add else job.combined(combine))
 
 
 def _rule(name: str, method: Callable[[_Scatter], Value]) -> None:

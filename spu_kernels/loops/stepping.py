@@ -6,12 +6,14 @@ from collections.abc import Callable
 import hal
 from hal import Context
 from hal.control import Body, Values, repeat
+from protocols.graph import Send
 
 # Like a `Body`, for as many steps as the first argument says.
 Steps = Callable[[int, Context, Values, Values, Values], tuple[Values, Values]]
 
 # In tensors of the graph, which take some 30 microseconds each to record, schedule and project.
 _UNROLLED_SIZE, _ROLLED_SIZE = 60_000, 3_000
+_UNROLLED_BYTES = 1 << 28  # of messages: independent steps would all be in memory at once
 _STEPS_IN_A_ROLLED_BODY = 16  # its carry is handed over in a form that may cost a round
 
 
@@ -65,14 +67,15 @@ def run(
 
     start = _size(context)
     while done < length:
-        before = _size(context)
+        before, first = _size(context), len(context.graph.tensors)
         unroll(min(stride, length - done))
         size, left = _size(context) - before + 1, (length - done) // stride
+        sent = sum(tensor.size for tensor in context.graph.tensors[first:] if isinstance(tensor, Send))
+        is_large = before - start + size * (left + 1) > _UNROLLED_SIZE or sent * left > _UNROLLED_BYTES
         # Rolling records the body twice or more, so it does not pay for the last few steps.
-        if left > 3 and before - start + size * (left + 1) > _UNROLLED_SIZE:
-            group = (
-                max(1, min(_ROLLED_SIZE // size, _STEPS_IN_A_ROLLED_BODY, left)) if stride == 1 else stride
-            )
+        if left > 3 and is_large:
+            fitting = min(_ROLLED_SIZE // size, _UNROLLED_BYTES // (4 * sent + 1), left)
+            group = stride * max(1, min(fitting, _STEPS_IN_A_ROLLED_BODY))
             if (length - done) % group:
                 unroll((length - done) % group)
             body, rest = functools.partial(steps, group), _rows(sequences, done, None)

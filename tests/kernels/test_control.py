@@ -160,7 +160,7 @@ def test_masked_steps_keep_a_key_public(either_way):
 
         return lax.while_loop(lambda state: state[1] < 2, step, (jax.random.PRNGKey(0), x))
 
-    assert_matches_jax(walk, X[2], max_loop_steps=8)
+    assert_matches_jax(walk, X[2], max_loop_steps=12)
 
 
 def test_a_loop_in_a_branch_not_taken_need_not_finish(either_way):
