@@ -5,6 +5,8 @@ precision. That is far more than the encoding needs, so a quotient that it can h
 comes out exactly.
 """
 
+import functools
+import itertools
 import math
 from dataclasses import replace
 
@@ -20,6 +22,7 @@ from hal.functions.limbs import digits, half_ring, magnitude, rounded_to, times_
 from hal.value import REAL, Value, compact, public, secret
 from protocols.network import price
 
+_EXACT_BITS = 12  # below the last place of a quotient, so that an exact one is seldom rounded away
 _SAVED_WORDS = 50  # for each element, by taking the reciprocal of a broadcast divisor
 _ZERO_DIVISOR = (
     "a divisor is zero, or so small that it encodes as zero. Use a larger epsilon, at least 2^-{bits} = "
@@ -105,24 +108,27 @@ def quotient(x: Value, y: Value, extra: int = 0) -> Value:
 def _by_reciprocal(x: Value, y: Value) -> Value:
     """For a divisor shared by many elements. Its reciprocal is worked out once, to twice the ring's width.
 
-    With B = 2^base, let t[k] be the reciprocal times B^k, rounded: then a digit of x that counts B^k is
-    multiplied by t[k], and what the rounding lost is in the digit t[k + 1] - B t[k].
+    Let t(k) be the reciprocal, rounded to suit a digit of x that counts 2^k. Their product needs no
+    rounding, and what it lacks is the same digit times the small number t(k + places) - t(k).
     """
     context, ring_bits = x.context, x.context.ring.bits
     base, half = half_ring(context) - 1, half_ring(context) // 2
-    number, unit = normalise(y, signed=True), context.fraction_bits - x.scale
-    factors = np.ldexp(1.0, -number.exponents)
-    scales = [unit + shift for shift in (0, base, base + half, 2 * base)]
-    t0, t1, finer, t2 = times_entries(_ratio(None, number, base - 1), number.code, factors, scales)
+    number = normalise(y, signed=True)
+    mantissa, factors = _ratio(None, number, base - 1), np.ldexp(1.0, -number.exponents)
 
-    edges = [0, half, base, 2 * base, ring_bits]
-    if magnitude(x) >> base == 0:
-        edges = [0, half, ring_bits]
-    lowest, low, *high = digits(x, edges)
-    low_limb = lowest + low
-    whole = [hal.product(low_limb, t0), *map(hal.product, high, (t1, t2))]
-    fraction = hal.product(low_limb, t1 - t0) + hal.product(low, finer - t1)
-    if high:
-        fraction += hal.product(high[0], t2 - t1)
-    total = sum(whole, rounded_to(fraction))
+    def reciprocals(*positions: int) -> list[Value]:
+        scales = [context.fraction_bits - x.scale + position for position in positions]
+        return times_entries(mantissa, number.code, factors, scales)
+
+    places = ring_bits - 3 - magnitude(x).bit_length()
+    if places >= magnitude(x).bit_length() + _EXACT_BITS:  # x is a single digit
+        t0, t1 = reciprocals(0, places)
+        wholes, rests = [(x, t0)], [(x, t1 - t0)]
+    else:
+        t0, t1, finer, t2 = reciprocals(0, base, base + half, 2 * base)
+        lowest, low, middle, top = digits(x, (0, half, base, 2 * base, ring_bits))
+        wholes = [(lowest + low, t0), (middle, t1), (top, t2)]
+        rests = [(lowest + low, t1 - t0), (low, finer - t1), (middle, t2 - t1)]
+    rest = functools.reduce(hal.add, itertools.starmap(hal.product, rests))
+    total = sum(itertools.starmap(hal.product, wholes), rounded_to(rest))
     return secret(context, total.data, REAL, total.scale)

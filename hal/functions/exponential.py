@@ -35,8 +35,9 @@ def exponential(x: Value, base: int | None = None, factor: float = 1.0, extra: i
     ends = -(bits + 1.5), context.ring.bits - 2 - bits
     lowest, highest = (math.ceil(64 * (end - math.log2(factor)) * LN2 / rate) / 64 for end in ends)
     slack = 1 / 4
-    first, last = math.floor(lowest - slack), math.ceil(highest + slack)
-    rows = 1 << (last - first).bit_length()
+    top = min(x.bounds[1] / 2**x.scale, highest + slack)
+    first, last = math.floor(lowest - slack), math.ceil(max(top, lowest))
+    rows = max(64, 1 << (last - first).bit_length())
     wholes = np.arange(first, last + 1)
     factors = np.zeros(rows)
     factors[wholes % rows] = factor * powers_of(base, wholes)
@@ -45,7 +46,6 @@ def exponential(x: Value, base: int | None = None, factor: float = 1.0, extra: i
     of_rest = evaluate(rest, Curve(function, -1.0, 1.0, relative=True), accuracy(context, 1))
     [inside] = times_entries(rounded_to(of_rest, inner_scale(context, 5, 2)), whole.data, factors, [bits])
     result = with_tails(inside, *tails(x, lowest, highest + slack, slack), 0.0, largest)
-    top = min(x.bounds[1] / 2**x.scale, highest)
     return assume(result, 0, 1.01 * factor * float(function(top)) + 2.0**-bits)
 
 

@@ -11,9 +11,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from protocols.masked.circuit import FALSE, TRUE, Circuit, Layer, Polynomial
+from protocols.network import Network, price
 
 _FAN_IN = 4
-EARLY_OPENING_SAVES = 7  # bits for each place of a signed number, if the flags have a round to themselves
+_WIDEST_ROOT = 8
+_FLAG_BITS = 7  # saved for each place of a signed number, if the flags have a round to themselves
 
 
 class _Node(NamedTuple):
@@ -32,22 +34,30 @@ def _join(nodes: Sequence[_Node]) -> _Node:
     return _Node(~none_above, code)
 
 
-def _highest(circuit: Circuit, flags: Sequence[Polynomial]) -> list[Layer]:
+def _highest(circuit: Circuit, flags: Sequence[Polynomial], root: int = _FAN_IN) -> list[Layer]:
     """Numbers the flags from 1, so that 0 can mean none."""
     nodes = [_Node(flag, []) for flag in (FALSE, *flags)]
-    while True:
+    while len(nodes) > root:
         nodes = [_join(nodes[start : start + _FAN_IN]) for start in range(0, len(nodes), _FAN_IN)]
-        if len(nodes) == 1:
-            return circuit.compile(nodes[0].code)
         nodes = [
             _Node(circuit.open(node.is_set) if index else FALSE, list(map(circuit.open, node.code)))
             for index, node in enumerate(nodes)
         ]
+    return circuit.compile(_join(nodes).code)
+
+
+def anticipated(network: Network, width: int, signed: bool, size: int) -> list[Layer]:
+    """From width + 2 planes each of m and r: the quickest circuit for `size` numbers."""
+    open_flags = signed and price(network, 1, -_FLAG_BITS * width * size) < 0
+    root = width + 1
+    while root > _WIDEST_ROOT:
+        root = -(-root // _FAN_IN)
+    is_wide = root > _FAN_IN and price(network, -1, (4 << root) * size) < 0
+    return _anticipated(width, signed, open_flags, root if is_wide else _FAN_IN)
 
 
 @functools.lru_cache(64)
-def anticipated(width: int, signed: bool, open_flags: bool) -> list[Layer]:
-    """From width + 2 planes each of m and r."""
+def _anticipated(width: int, signed: bool, open_flags: bool, root: int) -> list[Layer]:
     circuit = Circuit()
     m, r = circuit.known(width + 2), circuit.mask(width + 2)
     differs = list(map(operator.xor, m, r))
@@ -59,7 +69,7 @@ def anticipated(width: int, signed: bool, open_flags: bool) -> list[Layer]:
         return differs[i + 1] & ~(differs[i] & (m[i] ^ is_positive))  # unless digit i takes it back to 1
 
     flags = [differs[0] | differs[1], *map(flag, range(1, width))]
-    return _highest(circuit, list(map(circuit.open, flags)) if open_flags else flags)
+    return _highest(circuit, list(map(circuit.open, flags)) if open_flags else flags, root)
 
 
 @functools.lru_cache(64)

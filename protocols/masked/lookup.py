@@ -14,7 +14,7 @@ from protocols.interface import Polynomials
 from protocols.masked.dealt import Dealt
 from protocols.masked.form import Form, Term
 from protocols.masked.roles import Roles
-from protocols.ring import BIT, PLANES, IntegerRing, tables
+from protocols.ring import BIT, PLANES, IntegerRing, bits_to_planes, tables
 
 
 class _Selected(NamedTuple):
@@ -50,10 +50,10 @@ def _select_by_bits(
     The sign tells a party its own share's bit at the hot position, so it must stay hidden.
     """
     graph, (count,), words = roles.graph, position.shape, len(table) // 64
+    vectors = bits_to_planes(np.eye(len(table), dtype=bool))
 
     def one_hot(position: np.ndarray) -> np.ndarray:
-        # NumPy shifts out everything when the distance is 64 or more, as it is in the other words.
-        return np.stack([np.uint64(1) << (position - np.uint64(64 * word)) for word in range(words)], 1)
+        return np.take(vectors, position.view(np.int64), 0)
 
     vector = graph.local(one_hot, (count, words), position)
     selection: Any = roles.deal(PLANES, vector, PLANES.bits)
@@ -64,7 +64,7 @@ def _select_by_bits(
         return ring.from_integers(2 * is_hot.view(np.int8) - 1)
 
     def share(selection: np.ndarray, offset: np.ndarray, signed_table: np.ndarray) -> np.ndarray:
-        return tables.sum_selected(selection, offset, signed_table, xor)
+        return tables.sum_selected(ring, selection, offset, signed_table, xor)
 
     # Not an operand that parties compare: copies that differ in a last place move an entry by no more.
     signed = {party: table if party == drawer else ring.negate(table) for party in roles.computing}

@@ -18,7 +18,7 @@ from protocols.masked.one_hot import one_hot
 from protocols.masked.roles import Roles
 from protocols.masked.secret import Shared
 from protocols.masked.shuffle import MaskedShuffle
-from protocols.network import Network, price
+from protocols.network import Network
 from protocols.ring import BIT, IntegerRing, Ring
 from protocols.streams import Group
 
@@ -182,7 +182,7 @@ class Masked(Protocol):
     def one_hot(self, x: Shared, width: int, count: int, ring: Ring) -> Shared:
         return Shared(one_hot(x.clean(width), width, count, ring))
 
-    def first_sign(self, words: Sequence[Shared], widths: Sequence[int]) -> Shared:
+    def first_sign(self, words: Sequence[Shared], widths: Sequence[int], usual_size: int) -> Shared:
         ring, roles, shape = self.ring, self.roles, words[0].shape
         known, mask = [], []
         for word, width in zip(words[::-1], widths[::-1]):
@@ -190,7 +190,7 @@ class Masked(Protocol):
             complement = clean.local(ring.subtract, ring.constant(-1), clean.known_or_zero)
             known.append(integer_planes(roles, ring, [complement], 0, width))
             mask.append(integer_planes(roles, ring, [clean.mask_or_zero.value], 0, width))
-        tree = comparators.choose_tree(roles, sum(widths) - 1, words[0].size)
+        tree = comparators.choose_tree(roles, sum(widths) - 1, usual_size)
         layers = comparators.first_sign(tuple(widths[::-1]), tree)
         stacked = [
             self.graph.local(lambda *each: np.concatenate(each), (sum(widths), planes[0].shape[1]), *planes)
@@ -219,8 +219,7 @@ class Masked(Protocol):
             layers, bits = leading.exact(width), self.bits(x, width + 2).clean()
             planes = [bit_planes(roles, part) for part in (bits.known_or_zero, bits.mask_or_zero.value)]
         else:
-            open_flags = signed and price(self.network, 1, -leading.EARLY_OPENING_SAVES * width * x.size) < 0
-            layers, clean = leading.anticipated(width, signed, open_flags), x.clean(width + 2)
+            layers, clean = leading.anticipated(self.network, width, signed, x.size), x.clean(width + 2)
             parts = clean.known_or_zero, clean.mask_or_zero.value
             planes = [integer_planes(roles, self.ring, [part], 0, width + 2) for part in parts]
         return Shared(evaluate(roles, layers, planes[0], planes[1], x.shape))

@@ -114,14 +114,6 @@ class IntegerRing(Ring):
             x, y = np.broadcast_to(x, batch + x.shape[1:]), np.broadcast_to(y, batch + y.shape[1:])
         return matmul(self._view(x), self._view(y)).view(self.dtype)
 
-    def sum_selected(self, selection: np.ndarray, table: np.ndarray) -> np.ndarray:
-        """[c, n]: for each row of uint8[n, N / 8], the sum of the rows of table[N, c] whose bit is set."""
-        if 8 * selection.shape[1] != len(table):
-            raise ValueError(f"{selection.shape[1]} bytes cannot select among {len(table)} rows")
-        totals = np.empty((table.shape[1], len(selection)), self._loop_dtype)
-        loops.sum_selected(totals, np.ascontiguousarray(selection, np.uint8), self._around(table, 0)[0])
-        return totals.view(self.dtype)
-
     def _around(self, x: np.ndarray, axis: int) -> np.ndarray:
         """x as a contiguous [everything before the axis, the axis, everything after it]."""
         shape = x.shape

@@ -68,14 +68,3 @@ def segment_sum(out: np.ndarray, x: np.ndarray, segments: np.ndarray) -> None:
         if 0 <= segment < len(out):
             for column in range(x.shape[1]):
                 out[segment, column] = add(out[segment, column], x[row, column])
-
-
-@kernel
-def sum_selected(out: np.ndarray, selection: np.ndarray, table: np.ndarray) -> None:
-    for column in range(len(out)):
-        for row in range(len(selection)):
-            total = zero_of(table)
-            for j in range(len(table)):
-                if (selection[row, j >> 3] >> (j & 7)) & 1:
-                    total = add(total, table[j, column])
-            out[column, row] = total

@@ -6,7 +6,8 @@ import numpy as np
 
 from protocols.ring.compiler import inlined, kernel
 from protocols.ring.integer import IntegerRing
-from protocols.ring.scalars import add, high, multiply, widen, zero_of
+from protocols.ring.scalars import add, high, multiply, widen
+from protocols.ring.vectors import LANES, load, splat, store
 
 _WORD = 64
 
@@ -16,25 +17,35 @@ def _looped(x: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(x).view(np.uint64 if x.itemsize == 8 else np.complex128)
 
 
-def sum_selected(selection: np.ndarray, offsets: np.ndarray, table: np.ndarray, xor: bool) -> np.ndarray:
+def sum_selected(
+    ring: IntegerRing, selection: np.ndarray, offsets: np.ndarray, table: np.ndarray, xor: bool
+) -> np.ndarray:
     """[column, i]: the sum of the table's rows p + offsets[i], or p ^ offsets[i], for the bits p that are
-    set in the words selection[i]. The rows wrap around, and number a power of two."""
-    totals = _looped(np.empty((table.shape[1], len(selection)), table.dtype))
-    words, offsets = np.ascontiguousarray(selection), np.ascontiguousarray(offsets)
-    return _sum_selected(totals, _looped(table), words, offsets, xor).view(table.dtype)
+    set in the words selection[i]. The rows wrap around, and number a power of two, 64 or more."""
+    # Words carry nothing into one another, so a wide element goes in pieces that leave room to add.
+    shifts = (0,) if ring.bits == _WORD else (0, 32, 64)
+    pieces = [ring.low_bits(ring.shift_right(table, shift), 32) for shift in shifts[:-1]]
+    words = np.hstack([ring.low_word(piece) for piece in (*pieces, ring.shift_right(table, shifts[-1]))])
+    padded = np.hstack([words, np.zeros((len(words), -words.shape[1] % LANES), np.uint64)])
+    totals = np.empty((words.shape[1], len(selection)), np.uint64)
+    _sum_selected(totals, padded, np.ascontiguousarray(selection), np.ascontiguousarray(offsets), xor)
+    first, *higher = map(ring.from_integers, np.split(totals, len(shifts)))
+    return ring.add_all(first, *map(ring.shift_left, higher, shifts[1:]))
 
 
 @inlined
-def _moved_word(words: np.ndarray, index: int, offset: int, xor: bool) -> np.uint64:
-    """A word of the vector whose bit p has moved to p + offset, or to p ^ offset."""
-    last, shift = len(words) - 1, np.uint64(offset & 63)
+def _moved_word(selection: np.ndarray, i: int, index: int, offset: int, xor: bool) -> np.uint64:
+    """A word of vector i, once its bit p has moved to p + offset, or to p ^ offset."""
+    last, shift = selection.shape[1] - 1, np.uint64(offset & 63)
     if not xor:
-        upper, lower = words[(index - (offset >> 6)) & last], words[(index - (offset >> 6) - 1) & last]
+        source = index - (offset >> 6)
+        upper, lower = selection[i, np.uint64(source & last)], selection[i, np.uint64((source - 1) & last)]
         return (upper << shift) | (lower >> np.uint64(1) >> (np.uint64(63) - shift))
-    word, distance, keep = words[(index ^ (offset >> 6)) & last], np.uint64(32), np.uint64(0xFFFFFFFF)
+    word = selection[i, np.uint64((index ^ (offset >> 6)) & last)]
+    distance, keep = np.uint64(32), np.uint64(0xFFFFFFFF)
     for _ in range(6):
-        swapped = ((word & keep) << distance) | ((word >> distance) & keep)
-        word = swapped if shift & distance else word
+        differences = (word ^ (word >> distance)) & keep & (np.uint64(0) - (shift & distance) // distance)
+        word ^= differences | (differences << distance)
         distance >>= np.uint64(1)
         keep ^= keep << distance
     return word
@@ -45,25 +56,26 @@ def _sum_selected(
     out: np.ndarray, table: np.ndarray, selection: np.ndarray, offsets: np.ndarray, xor: bool
 ) -> None:
     count, words = selection.shape
-    moved = np.empty((words, count), np.uint64)
-    for index in range(words):
+    sums = np.empty((8 * words, 256, LANES), np.uint64)  # for each byte of a vector, of its eight rows
+    lanes = np.empty(LANES, np.uint64)
+    for first in range(0, len(out), LANES):
+        for byte in range(8 * words):
+            start = byte * 256 * LANES
+            store(sums, start, splat(0))
+            for bit in range(8):
+                row = load(table, (8 * byte + bit) * table.shape[1] + first)
+                for lower in range(start, start + (LANES << bit), LANES):
+                    store(sums, lower + (LANES << bit), load(sums, lower) + row)
         for i in range(count):
-            moved[index, i] = _moved_word(selection[i], index, np.int64(offsets[i]), xor)
-    # Each byte of a word picks one of the 256 sums of its eight rows.
-    sums = np.empty((8, 256), table.dtype)
-    for column in range(len(out)):
-        for index in range(words):
-            for byte in range(8):
-                sums[byte, 0] = zero_of(table)
-                for bit in range(8):
-                    row = table[_WORD * index + 8 * byte + bit, column]
-                    for lower in range(1 << bit):
-                        sums[byte, (1 << bit) + lower] = add(sums[byte, lower], row)
-            for i in range(count):
-                word, total = moved[index, i], out[column, i] if index else zero_of(table)
+            total = splat(0)
+            for index in range(words):
+                word = _moved_word(selection, i, index, np.int64(offsets[i]), xor)
                 for byte in range(8):
-                    total = add(total, sums[byte, (word >> np.uint64(8 * byte)) & np.uint64(255)])
-                out[column, i] = total
+                    chosen = np.int64((word >> np.uint64(8 * byte)) & np.uint64(255))
+                    total = total + load(sums, ((8 * index + byte) * 256 + chosen) * LANES)
+            store(lanes, 0, total)
+            for lane in range(min(LANES, len(out) - first)):
+                out[first + lane, i] = lanes[lane]
 
 
 def fraction_below(ring: IntegerRing, x: np.ndarray, position: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Arithmetic, comparison, selection and casts."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import hal
@@ -19,10 +20,19 @@ def _at_most(x: Value, y: Value) -> Value:
     return x <= y if x.dtype != hal.REAL else (x <= y) & _equal(x, x) & _equal(y, y)
 
 
+def _subtract(x: Value, y: Value) -> Value:
+    """x less its own maximum is never positive, which makes its exponential much cheaper."""
+    difference = x - y
+    if x.dtype != hal.REAL or not x.is_secret or y.notes.get("maximum of") != (x.data, y.shape):
+        return difference
+    bounds, huge = (difference.bounds[0], 0), (difference.huge[0], 0.0)
+    return replace(difference, bounds=bounds, huge=huge)
+
+
 _OPERATIONS: dict[str, Callable[..., Value]] = {
     "add": hal.add,
     "add_any": lambda x, y: x | y if x.dtype == hal.BOOL else x + y,
-    "sub": hal.subtract,
+    "sub": _subtract,
     "neg": hal.negate,
     "abs": hal.absolute,
     "sign": hal.sign,

@@ -36,7 +36,10 @@ def reduce_extreme(x: Value, *, axes: Sequence[int], equation: Any, **_: Any) ->
         )
     if x.dtype == hal.BOOL:
         return hal.all(x, axes) if smallest else hal.any(x, axes)
-    return hal.tournament(x, axes, smallest).value()
+    extreme = hal.tournament(x, axes, smallest).value()
+    if not smallest:
+        extreme.notes["maximum of"] = x.data, tuple(1 if i in axes else n for i, n in enumerate(x.shape))
+    return extreme
 
 
 @rule("argmax", "argmin")

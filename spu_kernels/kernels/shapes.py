@@ -17,7 +17,10 @@ def broadcast_in_dim(
     if tuple(shape) == x.shape:
         return x
     added = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return hal.rearrange(lambda array: np.broadcast_to(np.expand_dims(array, added), shape), x)
+    result = hal.rearrange(lambda array: np.broadcast_to(np.expand_dims(array, added), shape), x)
+    if "maximum of" in x.notes and result.size == x.size:
+        result.notes["maximum of"] = x.notes["maximum of"]
+    return result
 
 
 @rule("reshape", takes_public=True)

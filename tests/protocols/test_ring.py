@@ -285,15 +285,3 @@ def test_mismatched_shapes_are_refused(ring):
         ring.matmul(ring.zeros((1, 2, 3)), ring.zeros((1, 4, 2)))
     with pytest.raises(ValueError, match="do not match"):
         ring.segment_sum(ring.zeros((3,)), np.zeros(2, np.int64), 1)
-    with pytest.raises(ValueError, match="cannot select"):
-        ring.sum_selected(np.zeros((2, 1), np.uint8), ring.zeros((16, 1)))
-
-
-@integer_rings
-@pytest.mark.parametrize(
-    ("n", "rows", "columns"), [(0, 8, 1), (1, 8, 1), (3, 1024, 8), (300, 16, 3), (700, 64, 5), (270, 256, 2)]
-)
-def test_sum_selected(ring, n, rows, columns):
-    chosen, table = sample(BIT, n, rows), sample(ring, columns, rows).T
-    selection = np.packbits(chosen, axis=1, bitorder="little")
-    check(ring, ring.sum_selected(selection, table), (integers(chosen) @ integers(table)).T)
