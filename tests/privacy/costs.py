@@ -50,9 +50,7 @@ def cost(gadget, party_count):
     results = [result] if isinstance(result, Tensor) else protocol.parts(result, prepared=False)
     rounds = list(Program(graph, arguments, results).rehearse())
     online = [[send for send in sends if send.purpose != "correction"] for sends in rounds]
-    bits, total = (
-        8 * sum(send.size for sends in each for send in sends) / COUNT for each in (online, rounds)
-    )
+    bits, total = (8 * traffic(each).bytes / COUNT for each in (online, rounds))
     return sum(map(bool, online)), bits, total - bits
 
 

@@ -125,20 +125,16 @@ SCENARIOS = {
     "exact truncation": running(lambda x, y: x * y, ZEROS, LARGE, exact_truncation=True),
     "matrix product": running(lambda x, y: (jnp.outer(x, y) @ y) @ x, ZEROS, LARGE),
     "sign and select": running(lambda x, y: jnp.maximum(x, y) * 0.5, ZEROS, WIDEST),
-    "narrow comparison": running(lambda x, y: x * y < x, ZEROS, LARGE),
     "equality": running(lambda x, y: x * y == y, NOUGHTS, EXTREMES),
     "wrapping": running(lambda x, y: (x * y).astype(jnp.float32), NOUGHTS, EXTREMES),
     "logic": running(
         lambda p, q: jnp.all(p & q) * 2.5, booleans([0] * 9, [0] * 9), booleans([1] * 9, [1] * 9)
     ),
-    "argmax": running(jnp.argmax, reals([0, 0, 0, 0]), reals([-5, 1, 900, 2])),
     "exponential": running(jnp.exp, reals(0), reals(-11.3)),
     "division": running(jnp.divide, reals(0, 0), reals(-7000.3, 0.01)),
-    "secret branch": running(lambda x, y: lax.cond(x[0] < 0, lambda: x * y, lambda: y), ZEROS, LARGE),
     "rolled loop": running(
         _full_rows, (2, np.zeros((2, 3), bool)), (2, np.array([[1, 1, 1], [0, 1, 0]], bool))
     ),
-    "masked loop": running(_until_large, reals(0), reals(9000), max_loop_steps=2),
     "secret index": running(
         lambda table, at: table.at[at].add(table[at]),
         integers([0] * 5, [0, 0]),
@@ -159,6 +155,10 @@ SCENARIOS = {
 
 # These are made of the same gadgets, or of their variants.
 MORE_SCENARIOS = {
+    "argmax": running(jnp.argmax, reals([0, 0, 0, 0]), reals([-5, 1, 900, 2])),
+    "secret branch": running(lambda x, y: lax.cond(x[0] < 0, lambda: x * y, lambda: y), ZEROS, LARGE),
+    "narrow comparison": running(lambda x, y: x * y < x, ZEROS, LARGE),
+    "masked loop": running(_until_large, reals(0), reals(9000), max_loop_steps=2),
     "deep comparison tree": running(jnp.maximum, ZEROS, WIDEST, network=THIN),
     "wide ring": running(lambda x, y: x * y * 0.3 < y, ZEROS, LARGE, ring=128),
     "exact functions": running(

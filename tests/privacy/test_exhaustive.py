@@ -42,6 +42,14 @@ def narrow_opening(protocol, x):
     return protocol.is_zero(protocol.multiply(x, x), 1)
 
 
+def is_two(protocol, x):
+    return protocol.move(lambda marks: marks[:, 2], x.shape, [protocol.one_hot(x, 2, 4, BIT)])
+
+
+def second_bit(protocol, x):
+    return protocol.move(lambda bits: bits[1], x.shape, [protocol.bits(x, 3)])
+
+
 def quarters(x):
     signed = (x + 8) % 16 - 8
     return [signed // 4 % 16, -(-signed // 4) % 16]
@@ -71,6 +79,8 @@ CASES = {
     ),
     "sign": Case(Z16, [(Z16, 1)], sign, lambda x: [x >= 8], "keep"),
     "revealed sign": Case(Z8, [(Z8, 0)], sign, lambda x: [x >= 4], "reveal"),
+    "one-hot vector": Case(Z8, [(Z8, 1)], is_two, lambda x: [x % 4 == 2], "reveal"),
+    "decomposition": Case(Z8, [(Z8, 2)], second_bit, lambda x: [x >> 1 & 1], "keep"),
     "zero test": Case(Z16, [(Z16, 0)], lambda p, x: p.is_zero(x, 4), lambda x: [x == 0], "keep"),
 }
 

@@ -226,7 +226,7 @@ def shuffled_sort(options):
     )
 
 
-@pytest.mark.parametrize("party", ["alice", "carol"])
+@pytest.mark.parametrize("party", ["alice", pytest.param("carol", marks=pytest.mark.slow)])
 def test_the_views_show_a_sort_with_no_tie_break(party, shuffled_sort, monkeypatch, watch):
     watch.keeps_ledger = False
     monkeypatch.setattr(sorting, "_with_positions", list)

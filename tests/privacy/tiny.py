@@ -121,7 +121,7 @@ class Enumeration:
         shifts = np.arange(0, self._width(draw), bits, np.uint64)[:, np.newaxis]
         rows = (outcomes >> shifts) & np.uint64((1 << bits) - 1)
         rows = bits_to_planes(rows.astype(bool)) if draw.ring is PLANES else rows.astype(draw.ring.dtype)
-        return rows.reshape(draw.shape)
+        return (rows.T if draw.shape[0] == self._size else rows).reshape(draw.shape)
 
     def _view(self, arrays):
         code, used = np.zeros(self._size, np.uint64), 0
@@ -130,7 +130,7 @@ class Enumeration:
                 if self._ring_of(tensor) is PLANES:
                     array = planes_to_bits(array, self._size)
                 bits = self._width(tensor) * self._size // math.prod(array.shape)
-                for row in array.reshape(-1, self._size):
+                for row in (array.T if len(array) == self._size else array).reshape(-1, self._size):
                     code, used = code << np.uint64(bits) | row, used + bits
         assert used <= 64
         return np.sort(code)
