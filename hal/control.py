@@ -54,9 +54,8 @@ class _Closure:
 
     def __init__(self, context: Context, values: Values, layout_of: Callable[[Value], Layout]) -> None:
         self._outer, self._values = context, values
-        # Always one more, since a block needs an operand.
-        self._predicate = public(context, True) if context.predicate is None else context.predicate
-        self._passed = list(dict.fromkeys([self._predicate, *(x for x in values if not x.is_constant)]))
+        predicates = [] if context.predicate is None else [context.predicate]
+        self._passed = list(dict.fromkeys([*predicates, *(x for x in values if not x.is_constant)]))
         self.operands = [(x, layout_of(x)) for x in self._passed]
 
     def enter(self, layouts: Sequence[Layout] = ()) -> tuple[Routine, Values, Values]:
@@ -64,10 +63,16 @@ class _Closure:
         routine = Routine(self._outer.settings, [*(layout for _, layout in self.operands), *layouts])
         context, inside = routine.context, dict(zip(self._passed, routine.arguments))
         context.graph.source = self._outer.graph.source
-        if self._outer.predicate is not None:
-            context.predicate = inside[self._predicate]
+        context.predicate = inside.get(self._outer.predicate)
         values = [inside[x] if x in inside else public(context, x.data) for x in self._values]
         return routine, values, routine.arguments[len(self._passed) :]
+
+
+def _constants_of(context: Context, routines: Sequence[Compiled]) -> tuple[Value, Layout]:
+    """A last operand for a block, by which the parties' agreement covers the constants inside it."""
+    digests = "".join(routine.program.constants_digest for routine in routines)
+    digest = public(context, np.frombuffer(digests.encode(), np.uint8))
+    return digest, Layout.of(digest)
 
 
 def _next_layout(start: Value, before: Value, after: Value) -> Layout | None:
@@ -119,7 +124,7 @@ def repeat(
     fixed, width = len(closure.operands), len(state)
 
     def converse(seat: Seat, helds: list[Held]) -> Conversation:
-        current, whole = helds[fixed : fixed + width], helds[fixed + width :]
+        current, whole = helds[fixed : fixed + width], helds[fixed + width : -1]
         outputs: list[list[Held]] = [[] for _ in step.layouts[width:]]
         for index in itertools.count():
             if index == count or (count is None and not current[0][0]):
@@ -136,7 +141,12 @@ def repeat(
         return itertools.chain.from_iterable(step.program.rehearse() for _ in range(times))
 
     joined = [each._replace(shape=(each.shape[0] * times, *each.shape[1:])) for each in step.layouts[width:]]
-    operands = [*closure.operands, *state, *((x, _prepared(x)) for x in sequences)]
+    operands = [
+        *closure.operands,
+        *state,
+        *((x, _prepared(x)) for x in sequences),
+        _constants_of(context, [step]),
+    ]
     estimated = count is None or step.program.estimated
     results = iter(block(converse, operands, [*step.layouts[:width], *joined], rehearse, estimated))
     return [next(results) if layout else x for x, layout in zip(carry, layouts)], list(results)
@@ -162,12 +172,11 @@ def switch(index: Value, branches: Sequence[Branch], operands: Values) -> Values
     compiled = [routine.finish(results, layouts) for routine, results in zip(routines, outcomes)]
 
     def converse(seat: Seat, helds: list[Held]) -> Conversation:
-        return compiled[int(helds[-1][0])].run(seat, helds[:-1])
+        return compiled[int(helds[-2][0])].run(seat, helds[:-2])
 
     programs = [each.program for each in compiled]
     frames: list[Any] = [list(map(frame_sizes, program.rehearse())) for program in programs]
     estimated = any(program.estimated for program in programs) or any(each != frames[0] for each in frames)
     dearest = max(programs, key=lambda program: traffic(program.rehearse()).bytes)
-    return block(
-        converse, [*closure.operands, (index, Layout.of(index))], layouts, dearest.rehearse, estimated
-    )
+    passed = [*closure.operands, (index, Layout.of(index)), _constants_of(index.context, compiled)]
+    return block(converse, passed, layouts, dearest.rehearse, estimated)

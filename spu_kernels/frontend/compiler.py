@@ -13,7 +13,6 @@ import hal
 import spu_kernels.kernels  # noqa: F401 - fills the table of rules
 from protocols.errors import UnsupportedError
 from protocols.graph import Source
-from spu_kernels.frontend.batched_branches import refuse_reveals
 from spu_kernels.frontend.fingerprint import Fingerprint, fingerprint
 from spu_kernels.frontend.interpreter import interpret
 from spu_kernels.frontend.sources import defining_line, failing_line
@@ -99,7 +98,6 @@ def compile_call(call: Call, settings: hal.Settings) -> hal.Compiled:
     with _lock:
         compiled = _schedules.pop(key, None)
     if compiled is None:
-        refuse_reveals(call.jaxpr, call.source)
         routine = hal.Routine(settings, layouts)
         routine.context.graph.source = call.source._replace(operation="")
         results = interpret(routine.context, call.jaxpr, routine.arguments)

@@ -13,8 +13,8 @@ import jax
 from spu_kernels.frontend.versions import ClosedJaxpr, Jaxpr, Literal
 
 HIDDEN_REVEAL = (
-    "sk.reveal is inside a branch or a loop step that vmap runs for every element, so it would open values "
-    "that the program does not ask for. Move it outside"
+    "sk.reveal is in a branch or a loop step under vmap, where it runs for every element, so it would open "
+    "values that the program does not ask for. Move it outside"
 )
 _COPIES = {"broadcast_in_dim", "transpose", "reshape", "convert_element_type", "stop_gradient"}
 _NAMES: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()

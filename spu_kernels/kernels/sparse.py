@@ -1,4 +1,4 @@
-"""`jax.experimental.sparse`. Its primitives are gathers and scatters, so a public pattern costs no message."""
+"""`jax.experimental.sparse`: gathers and scatters, for which a public pattern costs no message."""
 
 import functools
 import importlib
@@ -16,15 +16,16 @@ from spu_kernels.frontend.arrays import hal_dtype
 from spu_kernels.frontend.interpreter import apply, interpret
 from spu_kernels.frontend.rules import COMPLEX_RULES, REFUSALS, rule
 
-_BCOO = "todense fromdense extract transpose dot_general dot_general_sampled spdot_general sort_indices sum_duplicates"
-_OTHERS = {
-    "bcsr": "todense fromdense extract dot_general",
-    "coo": "todense fromdense matvec matmat",
-    "csr": "todense fromdense matvec matmat",
+_OPERATIONS = {
+    "bcoo": "extract transpose dot_general dot_general_sampled spdot_general sort_indices sum_duplicates",
+    "bcsr": "extract dot_general",
+    "coo": "matvec matmat",
+    "csr": "matvec matmat",
 }
-_PRIMITIVES = [
-    "todense",
-    *(f"{form}_{name}" for form, names in {"bcoo": _BCOO, **_OTHERS}.items() for name in names.split()),
+_PRIMITIVES = ["todense"] + [
+    f"{form}_{name}"
+    for form, names in _OPERATIONS.items()
+    for name in ("todense", "fromdense", *names.split())
 ]
 
 

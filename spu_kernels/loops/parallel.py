@@ -81,7 +81,7 @@ class Loop:
 
 
 class Plan:
-    """For a loop's operands: what is public, and an order in which the rest of the carry can be worked out."""
+    """For a loop's operands: what is public, and an order in which to work out the rest of the carry."""
 
     def __init__(self, loop: Loop, operands: Values) -> None:
         self._loop = loop

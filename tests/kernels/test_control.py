@@ -119,7 +119,7 @@ def test_random_numbers_from_a_public_key(either_way):
 
 
 def test_an_overflow_inside_a_loop_is_reported(either_way):
-    with pytest.raises(sk.RangeError, match="test_control.py"):
+    with pytest.raises(sk.RangeError, match=r"test_control\.py"):
         run_securely(lambda x: lax.fori_loop(0, 9, lambda _, v: v * v, x), np.float32(1.5))
 
 

@@ -26,7 +26,7 @@ def assert_matches_with_either_pattern(function, indices, *args, **options):
     assert_close(actual, (expected, expected))
 
 
-# The sparse shape, the batch shapes of its indices and data, its sparse rank, the dense shape, dimension numbers.
+# The shape, the batch shapes of indices and data, the sparse rank, the dense shape, the dimension numbers.
 PRODUCTS = {
     "matrix": ((4, 5), (), (), 2, (5, 3), (([1], [0]), ([], []))),
     "transposed": ((4, 5), (), (), 2, (3, 4), (([0], [1]), ([], []))),
