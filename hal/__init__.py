@@ -15,6 +15,7 @@ from hal.linear import cumsum, matmul, segment_sum, sum
 from hal.logic import all, any, logical_and, logical_not, logical_or, logical_xor, parity
 from hal.operation import elementwise, evaluate_public, modelled, promote
 from hal.routine import Compiled, Held, Layout, Routine, block, reveal
+from hal.searching import count_below
 from hal.selection import top_k
 from hal.shapes import (
     broadcast,

@@ -89,7 +89,7 @@ class _Digit(NamedTuple):
 
 class _Job(NamedTuple):
     batch: int
-    count: int
+    requests: int
     starts: int  # that a window can have
     span: int
     width: int
@@ -100,7 +100,7 @@ class _Job(NamedTuple):
 @functools.lru_cache(1024)
 def _digits(job: _Job, high: int) -> tuple[float, tuple[_Digit, ...]]:
     """The seconds that the bits below `high` take at best, and their digits, most significant first."""
-    indices, is_first = job.batch * job.count, high == job.index_bits
+    indices, is_first = job.batch * job.requests, high == job.index_bits
 
     def plan(low: int) -> tuple[float, tuple[_Digit, ...]]:
         choices = -(-job.starts >> low) if is_first else 1 << (high - low)
@@ -108,7 +108,7 @@ def _digits(job: _Job, high: int) -> tuple[float, tuple[_Digit, ...]]:
         stretch = digit.length * job.width
         bits = indices * ((64 << (high - low)) + 128 * (choices + (stretch if low else 0)))
         seconds = price(job.network, 1 + 2 * (is_first and low > 0), bits)
-        copies = job.batch if is_first else indices
+        copies = 0 if digit.length == 1 else job.batch if is_first else indices
         seconds += choices * stretch * (indices * _MULTIPLICATION_SECONDS + copies * _COPY_SECONDS)
         later, rest = _digits(job, low) if low else (0.0, ())
         return seconds + later, (digit, *rest)
@@ -146,12 +146,6 @@ def _differences(x: Value) -> Value:
     return x - hal.pad(x, 0, [(0, 0, 0), (1, -1, 0), (0, 0, 0)])
 
 
-def _running_sums(keys: Value, x: Value) -> Value:
-    """For each element of x, its sum with all that a stable sort by the keys puts before it."""
-    ordering = Ordering([keys])
-    return ordering.undo(hal.cumsum(ordering.apply(x), 1))
-
-
 def _with_faults(result: np.ndarray, index: np.ndarray) -> np.ndarray:
     faults = index.reshape(index.shape + (1,) * (result.ndim - index.ndim))
     return np.where(np.isnan(faults), faults, result) if np.isnan(faults).any() else result
@@ -174,9 +168,10 @@ def gather_rows(table: Value, index: Value, *, offsets: np.ndarray) -> Value:
     if apart:
         index, offsets = each_row(index, offsets), offsets[:1]
     if not digits:
-        keys = hal.concatenate([_row_numbers(index, rows), hal.assume(index, 0, rows - 1)], 1)
+        index = hal.field(index, 0, rows.bit_length())  # a stray index must not upset the others' order
+        keys = hal.concatenate([_row_numbers(index, rows), index], 1)
         steps = hal.pad(_differences(x), 0, [(0, 0, 0), (0, index.shape[1], 0), (0, 0, 0)])
-        x = _running_sums(keys, steps)[:, rows:]
+        x = Ordering([keys]).running_sums(steps)[:, rows:]
     for digit in digits:
         wanted = digit.stretches() if digit.low else digit.stretches()[:, offsets]
         if not np.array_equal(wanted.ravel(), np.arange(x.shape[1])):
@@ -208,13 +203,13 @@ def sum_rows(updates: Value, index: Value, *, offsets: np.ndarray, rows: int, di
             lambda part: sum_rows(part, index, offsets=offsets, rows=rows, distinct=False), [updates]
         )
     (batch, count, _, width), x = updates.shape, hal.encoded(updates, INDEX)
-    apart, digits = _plan(index, rows, width, offsets, index.bounds[1])
+    apart, digits = _plan(index, rows, width, offsets, max(index.bounds[1], rows - 1))
     if apart:
         index, offsets = each_row(index, offsets), offsets[:1]
     if not digits:
         keys = hal.concatenate([index, _row_numbers(index, rows)], 1)
         x = hal.pad(hal.reshape(x, [batch, -1, width]), 0, [(0, 0, 0), (0, rows, 0), (0, 0, 0)])
-        x = _differences(_running_sums(keys, x)[:, -rows:])
+        x = _differences(Ordering([keys]).running_sums(x)[:, -rows:])
     for position, digit in reversed(list(enumerate(digits))):
         tables, length = (index.size, digits[position - 1].length) if position else (batch, rows)
         marks = hal.transpose(digit.marks(index, tables), [0, 2, 1])

@@ -6,7 +6,7 @@ revealed, and the number and sizes of the batches, is a function of that permuta
 """
 
 import functools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ import hal
 from hal.context import Settings
 from hal.routine import Compiled, Held, Layout, Routine
 from hal.value import BOOL, INDEX, Value, secret
-from protocols.graph import Send
+from protocols.graph import Send, Source
 from protocols.network import Network, price
 from protocols.transport import Conversation, Seat
 
@@ -35,7 +35,12 @@ def _pivots_and_batches(rows: int, count: int, key_bits: int, network: Network) 
             network, _BATCH_ROUNDS, pivots * rows * count * key_bits * BITS_FOR_A_KEY_BIT
         )
 
-    best = min(_PIVOTS, key=seconds)
+    def is_steady(pivots: int) -> bool:
+        """Whether it is clear beforehand if a second batch will finish, as a close estimate needs."""
+        pairs_left = max(count - pivots, 1) ** 2 / (pivots + 2)
+        return abs(np.log(pairs_left / (pivots * count))) > 0.65 / np.sqrt(rows)
+
+    best = min(filter(is_steady, _PIVOTS), key=seconds)
     return best, batches(best)
 
 
@@ -53,61 +58,72 @@ def _choose_pivots(sizes: np.ndarray, budget: int) -> np.ndarray:
     lengths = np.flatnonzero(counts)
 
     def pivots(rate: float, lengths: np.ndarray) -> np.ndarray:
-        return np.minimum(np.ceil(rate * lengths**ALPHA).astype(np.int64), lengths - 1)
+        return np.minimum(np.ceil(rate * np.sqrt(lengths)).astype(np.int64), lengths - 1)
 
     low, high = 2.0**-30, 2.0**30
     for _ in range(14):
-        rate = (low * high) ** 0.5
+        rate = np.sqrt(low * high)
         chosen = pivots(rate, lengths)
         comparisons = counts[lengths] @ (chosen * (2 * lengths - chosen - 1) // 2)
         low, high = (rate, high) if comparisons <= budget else (low, rate)
     return pivots(low, sizes)
 
 
-ALPHA = 0.5
+class _Segments:
+    """The public state of a sort: the elements in their order so far, and where each segment starts."""
 
+    def __init__(self, rows: int, count: int, budget: int) -> None:
+        self._budget = budget
+        self.order = self._positions = np.arange(rows * count)
+        self._firsts = self._positions[::count]
 
-def _batches(rows: int, count: int, budget: int) -> Generator[np.ndarray, np.ndarray, np.ndarray]:
-    """Yields pairs [2, n] of elements, is sent whether the first of each is smaller, and returns the order."""
-    positions = np.arange(rows * count)
-    order, firsts = positions, positions[::count]
-    while len(firsts) < len(positions):
-        # A segment's first elements are its pivots. Each element meets the pivots before it.
-        sizes = np.diff(firsts, append=len(positions))
-        first, pivots = np.repeat(firsts, sizes), np.repeat(_choose_pivots(sizes, budget), sizes)
-        is_pivot, rivals = positions - first < pivots, np.minimum(positions - first, pivots)
-        later = np.repeat(positions, rivals)
-        earlier = np.arange(len(later)) - np.repeat(np.cumsum(rivals) - rivals - first, rivals)
+    @property
+    def unfinished(self) -> bool:
+        return len(self._firsts) < len(self.order)
 
-        pairs = np.zeros((2, len(later) + -len(later) % (budget // _BATCH_SIZES)), INDEX)
-        pairs[0, : len(later)], pairs[1, : len(later)] = order[later], order[earlier]
-        is_smaller = (yield pairs)[: len(later)]
+    def next_pairs(self) -> np.ndarray:
+        """[2, n]. A segment's first elements are its pivots, and each element meets the pivots before it."""
+        positions, sizes = self._positions, np.diff(self._firsts, append=len(self.order))
+        self._first = first = np.repeat(self._firsts, sizes)
+        pivots = np.repeat(_choose_pivots(sizes, self._budget), sizes)
+        self._is_pivot, rivals = positions - first < pivots, np.minimum(positions - first, pivots)
+        self._later = np.repeat(positions, rivals)
+        count = len(self._later)
+        self._earlier = np.arange(count) - np.repeat(np.cumsum(rivals) - rivals - first, rivals)
+        pairs = np.zeros((2, count + -count % (self._budget // _BATCH_SIZES)), INDEX)
+        pairs[:, :count] = self.order[self._later], self.order[self._earlier]
+        return pairs
 
-        above_a_pivot = np.where(is_smaller, earlier, later)[~is_smaller | is_pivot[later]]
-        buckets = 2 * (first + np.bincount(above_a_pivot, minlength=len(positions))) + is_pivot
+    def split(self, answers: np.ndarray) -> None:
+        """Given whether the first of each pair is the smaller."""
+        is_smaller = answers[: len(self._later)]
+        larger = np.where(is_smaller, self._earlier, self._later)
+        pivots_below = np.bincount(
+            larger[~is_smaller | self._is_pivot[self._later]], minlength=len(self.order)
+        )
+        buckets = 2 * (self._first + pivots_below) + self._is_pivot
         moves = np.argsort(buckets, kind="stable")
-        order, firsts = order[moves], np.flatnonzero(np.diff(buckets[moves], prepend=-1))
-    return (order.reshape(rows, count) % count).astype(INDEX)
+        self.order, self._firsts = self.order[moves], np.flatnonzero(np.diff(buckets[moves], prepend=-1))
 
 
 @functools.lru_cache(32)
 def _typical_sizes(rows: int, count: int, budget: int) -> list[int]:
-    """Of the batches for some arbitrary orders, those of the median run."""
-    runs = []
-    for seed in range(5 if rows * count < 100_000 else 1):
-        ranks = np.random.default_rng(seed).permutation(rows * count)
-        batches, sizes, answers = _batches(rows, count, budget), [], None
-        try:
-            while True:
-                pairs = batches.send(answers)  # type: ignore[arg-type]
-                sizes.append(pairs.shape[1])
-                answers = ranks[pairs[0]] < ranks[pairs[1]]
-        except StopIteration:
-            runs.append(sizes)
+    """Of the batches, in the median of some rehearsals on made-up keys. Long sorts hardly vary."""
+
+    def sizes(seed: int) -> Iterator[int]:
+        keys, segments = np.random.default_rng(seed).permutation(rows * count), _Segments(rows, count, budget)
+        while segments.unfinished:
+            left, right = keys[segments.next_pairs()]
+            segments.split(left < right)
+            yield len(left)
+
+    runs = [list(sizes(seed)) for seed in range(9 if rows * count < 20_000 else 1)]
     return sorted(runs, key=sum)[len(runs) // 2]
 
 
-def precedes(words: Sequence[Value], left: object, right: object, axis: int) -> Value:
+def precedes(
+    words: Sequence[Value], left: Value | np.ndarray, right: Value | np.ndarray, axis: int, usual_size: int
+) -> Value:
     """Whether the keys at some public positions are less than those at others. Words are not negative."""
     context = words[0].context
     differences = [
@@ -115,39 +131,40 @@ def precedes(words: Sequence[Value], left: object, right: object, axis: int) -> 
         for word in words
     ]
     widths = [word.bounds[1].bit_length() + 1 for word in words]
-    return secret(context, context.protocol.first_sign(differences, widths), BOOL)
+    return secret(context, context.protocol.first_sign(differences, widths, usual_size), BOOL)
 
 
 @functools.lru_cache(4 * _BATCH_SIZES)
-def _comparing(settings: Settings, layouts: tuple[Layout, ...], size: int) -> Compiled:
+def _comparing(
+    settings: Settings, source: Source, layouts: tuple[Layout, ...], budget: int, size: int
+) -> Compiled:
     routine = Routine(settings, [*layouts, Layout((2, size), INDEX)])
+    routine.context.graph.source = source
     *words, pairs = routine.arguments
-    return routine.finish([hal.reveal(precedes(words, pairs[0], pairs[1], 0))])
+    return routine.finish([hal.reveal(precedes(words, pairs[0], pairs[1], 0, budget))])
 
 
 def revealed_order(words: Sequence[Value]) -> Value:
     """The public positions [rows, count] that sort each row of shuffled, distinct keys."""
     context, (rows, count) = words[0].context, words[0].shape
-    settings, source = context.settings, context.graph.source
     words = [hal.reshape(word, [word.size]) for word in words]
     layouts = tuple(Layout.of(word)._replace(prepared=True, observed=False) for word in words)
     key_bits = sum(word.bounds[1].bit_length() for word in words)
-    pivots, _ = _pivots_and_batches(rows, count, key_bits, settings.network)
+    pivots, _ = _pivots_and_batches(rows, count, key_bits, context.settings.network)
     budget = -(-pivots * rows * count // _BATCH_SIZES) * _BATCH_SIZES
+    comparing = functools.partial(_comparing, context.settings, context.graph.source, layouts, budget)
 
     def converse(seat: Seat, keys: list[Held]) -> Conversation:
-        batches = _batches(rows, count, budget)
-        pairs = next(batches)
-        while True:
-            [[answers]] = yield from _comparing(settings, layouts, pairs.shape[1]).run(seat, [*keys, [pairs]])
-            try:
-                pairs = batches.send(answers)
-            except StopIteration as end:
-                return [[end.value]]
+        segments = _Segments(rows, count, budget)
+        while segments.unfinished:
+            pairs = segments.next_pairs()
+            [[answers]] = yield from comparing(pairs.shape[1]).run(seat, [*keys, [pairs]])
+            segments.split(answers)
+        return [[(segments.order.reshape(rows, count) % count).astype(INDEX)]]
 
     def rehearse() -> Iterator[list[Send]]:
         for size in _typical_sizes(rows, count, budget):
-            yield from _comparing(settings, layouts, size).program.rehearse()
+            yield from comparing(size).program.rehearse()
 
     [order] = hal.block(converse, list(zip(words, layouts)), [Layout((rows, count), INDEX)], rehearse, True)
     return order

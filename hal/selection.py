@@ -14,7 +14,8 @@ from hal.sorting import Ordering, sorting_seconds
 from hal.value import INDEX, Value, public
 from protocols.network import Network, price
 
-_GROUP_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
+_HEAT = 4  # a group's maximum is found among so many at a time, which keeps that step's traffic low
+_GROUP_SIZES = [last * _HEAT**heats for heats in range(4) for last in range(2, _HEAT + 1)]
 _KEY_BITS = 64
 _MAXIMUM_BITS = 1200  # on the wire for each element of a group, roughly
 
@@ -30,6 +31,13 @@ def _plan(rows: int, count: int, k: int, network: Network) -> tuple[float, int]:
             seconds = price(network, 2 + 2.5 * np.log2(size), bits) + _plan(rows, groups, k, network)[0]
             options.append((seconds + sorting_seconds(rows, k * size, k, _KEY_BITS, network), size))
     return min(options)
+
+
+def _best_of_each(groups: Value, smallest: bool) -> Value:
+    while groups.shape[2] > 1:
+        heats = hal.reshape(groups, [*groups.shape[:2], -1, min(groups.shape[2], _HEAT)])
+        groups = hal.tournament(heats, [3], smallest).value()
+    return groups[:, :, 0]
 
 
 def top_k(x: Value, k: int, smallest: bool = False) -> tuple[Value, Value]:
@@ -50,7 +58,7 @@ def top_k(x: Value, k: int, smallest: bool = False) -> tuple[Value, Value]:
     # Elements left over from whole groups go straight to the final.
     x, whole = hal.wrap(infinity.settled(x)), count - count % size
     groups = hal.reshape(x[:, :whole], [rows, whole // size, size])
-    _, best = top_k(hal.tournament(groups, [2], smallest).value(), k, smallest)
+    _, best = top_k(_best_of_each(groups, smallest), k, smallest)
     members = hal.gather_rows(groups, best, offsets=np.zeros(1, INDEX))
     finalists = hal.concatenate([hal.reshape(members, [rows, k * size]), x[:, whole:]], 1)
     places = hal.reshape(best[:, :, None] * size + np.arange(size), [rows, k * size])

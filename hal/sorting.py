@@ -52,7 +52,7 @@ def _words(key: Value, descending: bool, exact: bool) -> list[Value]:
     cuts = [width, 0] if width < context.ring.bits else [width, width // 2, 0]
     return [
         secret(context, protocol.field(word, start, end), INDEX, bounds=(0, (1 << (end - start)) - 1))
-        for end, start in zip(cuts, cuts[1:])
+        for end, start in itertools.pairwise(cuts)
     ]
 
 
@@ -70,9 +70,10 @@ class _Ranks(_Permutation):
     """An element's rank is the number of elements that go before it. A tie goes to the earlier."""
 
     def __init__(self, words: Sequence[Value]) -> None:
-        count = words[0].shape[1]
+        rows, count = words[0].shape
         earlier, later = np.triu_indices(count, 1)
-        swapped = hal.transpose(hal.cast(quicksort.precedes(words, later, earlier, 1), INDEX), [1, 0])
+        swapped = quicksort.precedes(words, later, earlier, 1, rows * len(later))
+        swapped = hal.transpose(hal.cast(swapped, INDEX), [1, 0])
         moves = hal.segment_sum(swapped, earlier, count) - hal.segment_sum(swapped, later, count)
         self._ranks = hal.transpose(moves, [1, 0]) + np.arange(count)
         self._marks = functools.cache(self._one_hot)
@@ -176,6 +177,10 @@ class Ordering:
         if self._permutation is None:
             return hal.rearrange(unpermute, x, publics=[self._order])
         return self._observed(self._permutation.undo(check.unobserved(to_secret(x))), x, unpermute)
+
+    def running_sums(self, x: Value) -> Value:
+        """For each element of x, its sum with all that sorting puts before it."""
+        return self.undo(hal.cumsum(self.apply(x), 1))
 
     def _observed(self, result: Value, x: Value, move: ArrayFunction) -> Value:
         """A fault in a key spoils its whole row."""

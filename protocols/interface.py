@@ -141,8 +141,11 @@ class Protocol(ABC):
         """[..., j] in `ring`, for j below `count`: whether the low `width` bits spell j."""
 
     @abstractmethod
-    def first_sign(self, words: Sequence[Any], widths: Sequence[int]) -> Secret:
-        """Whether the first word that is not zero is negative. Each is below 2^(width - 1) in magnitude."""
+    def first_sign(self, words: Sequence[Any], widths: Sequence[int], usual_size: int) -> Secret:
+        """Whether the first word that is not zero is negative. Each is below 2^(width - 1) in magnitude.
+
+        The method is the one that suits `usual_size` elements.
+        """
 
     @abstractmethod
     def shuffle(self, rows: int, count: int) -> Shuffle: ...

@@ -114,12 +114,12 @@ class Plain(Protocol):
 
         return self._apply(ring, marks, (*x.shape, count), x)
 
-    def first_sign(self, words: Sequence[Clear], widths: Sequence[int]) -> Clear:
+    def first_sign(self, words: Sequence[Clear], widths: Sequence[int], usual_size: int) -> Clear:
         sign = self._apply(BIT, lambda value: self.ring.bit(value, widths[0] - 1), words[0].shape, words[0])
         if len(words) == 1:
             return sign
         tied = self.is_zero(words[0], widths[0] - 1)
-        return self.add(sign, self.multiply(tied, self.first_sign(words[1:], widths[1:])))
+        return self.add(sign, self.multiply(tied, self.first_sign(words[1:], widths[1:], usual_size)))
 
     def shuffle(self, rows: int, count: int) -> Shuffle:
         return _ClearShuffle(self, rows, count)

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,15 +12,19 @@ from hal import Value
 from protocols.graph import Shape
 
 
+def _columns(indices: Value) -> list[Value]:
+    """JAX joins public and secret columns into one array, but they are far cheaper apart."""
+    pieces = indices.notes.get(("pieces", indices.ndim - 1))
+    if pieces:
+        return [column for piece in pieces for column in _columns(piece)]
+    return [indices[..., i] for i in range(indices.shape[-1])]
+
+
 def starts_of(
     indices: Value, axes: Sequence[int], operand_batching: Sequence[int], index_batching: Sequence[int]
 ) -> dict[int, Value]:
     """The start along each axis of the operand, from XLA's index vectors and batching dimensions."""
-    # JAX joins public and secret columns into one array, but they are far cheaper apart.
-    pieces = indices.notes.get(("pieces", indices.ndim - 1), [indices])
-    if any(piece.is_secret and piece.shape[-1] > 1 for piece in pieces) and len(pieces) > 1:
-        pieces = [part for piece in pieces for part in piece.notes.get(("pieces", piece.ndim - 1), [piece])]
-    starts = dict(zip(map(int, axes), (piece[..., i] for piece in pieces for i in range(piece.shape[-1]))))
+    starts = dict(zip(map(int, axes), _columns(indices)))
     places = indices.shape[:-1]
     for axis, along in zip(operand_batching, index_batching):
         numbers = np.indices(places, hal.INDEX, sparse=True)[along]
@@ -71,14 +74,13 @@ def _read(x: Value, sizes: Shape, starts: Mapping[int, Value], places: Shape) ->
     """At public starts."""
 
     def windows(array: np.ndarray, *corners: np.ndarray) -> np.ndarray:
-        at: dict[int, Any] = {axis: corner[()] for axis, corner in zip(starts, corners)}
-        if all(corner.size == 1 for corner in corners):
-            at = {axis: corner.item() for axis, corner in at.items()}
+        at = dict.fromkeys(range(len(sizes)), np.zeros((), int)) | dict(zip(starts, corners))
+        if all(corner.size == 1 for corner in corners):  # a view will do
             chosen = array[
-                (*(slice(at.get(axis, 0), at.get(axis, 0) + size) for axis, size in enumerate(sizes)), ...)
+                tuple(slice(start.item(), start.item() + size) for start, size in zip(at.values(), sizes))
             ]
         else:
-            chosen = sliding_window_view(array, sizes)[tuple(at.get(axis, 0) for axis in range(len(sizes)))]
+            chosen = sliding_window_view(array, sizes)[tuple(at.values())]
         return np.broadcast_to(chosen, (*places, *sizes))
 
     return hal.rearrange(windows, x, publics=list(starts.values()))
@@ -121,6 +123,8 @@ class Tables:
             ).ravel()
             if axis in windows.starts:
                 index += windows.starts[axis] * stride
+        if windows.inside.is_secret:
+            index = hal.to_secret(index)
         self.index = self._by_batch(hal.assume(index, 0, rows - 1 - int(self.offsets[-1])))
         self.inside = self._by_batch(windows.inside)
 

@@ -8,7 +8,7 @@ from jax import lax
 
 import hal
 from hal import Value
-from spu_kernels.frontend.arrays import to_hal
+from spu_kernels.frontend.arrays import is_key, to_hal
 from spu_kernels.frontend.rules import COMPLEX_RULES, rule
 from spu_kernels.kernels.addressing import Windows, starts_of
 
@@ -37,8 +37,7 @@ def gather(
     windows = Windows(x, slice_sizes, starts, places, clips=mode != lax.GatherScatterMode.FILL_OR_DROP)
     result = windows.read()
     if not windows.clips:
-        fill = 0 if fill_value is None else fill_value
-        fill = hal.public(x.context, to_hal(fill, aval.dtype))
+        fill = to_hal(fill_value or 0, x.dtype if is_key(aval.dtype) else aval.dtype)
         result = hal.select(windows.inside[(..., *[None] * x.ndim)], result, fill)
 
     offsets = list(numbers.offset_dims)

@@ -90,7 +90,7 @@ class _Scatter:
 
     def applied(self, function: Callable[[Value], Value]) -> Value:
         """A function of each element, as often as that is indexed."""
-        context, (index, updates) = self.tables.context, self._row_by_row()
+        context, index = self.tables.context, hal.each_row(self.index, self.offsets)
         ones = hal.full(context, (*self.updates.shape[:3], 1), 1, hal.INDEX)
         if index.is_secret:
             counts = hal.sum_rows(ones, self.index, offsets=self.offsets, rows=self.rows, distinct=False)
@@ -198,7 +198,7 @@ def combine_at(
 
 
 def _rule(name: str, method: Callable[[_Scatter], Value]) -> None:
-    rule(name)(lambda *operands, equation, **_: _scatter(*operands, equation, method))
+    rule(name)(lambda x, indices, updates, equation, **_: _scatter(x, indices, updates, equation, method))
 
 
 _rule("scatter-min", lambda job: job.combined(hal.minimum))

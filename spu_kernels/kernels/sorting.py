@@ -1,11 +1,20 @@
-"""Sorting, which is always stable, and the largest few."""
+"""Sorting, which is always stable; the largest few; searching."""
 
+import functools
+import itertools
 import math
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
 import hal
 from hal import Value
-from spu_kernels.frontend.rules import rule
+from spu_kernels.frontend.arrays import hal_dtype, is_complex
+from spu_kernels.frontend.fingerprint import fingerprint
+from spu_kernels.frontend.rules import SHORTCUTS, rule
+from spu_kernels.structure import ArrayType
 
 
 def _as_rows(x: Value, axis: int) -> Value:
@@ -37,3 +46,46 @@ def approx_top_k(
     """Exact, as it is in JAX on a CPU."""
     k = equation.outvars[0].aval.shape[reduction_dimension]
     return top_k(x, k=k, axis=reduction_dimension, smallest=not is_max_k)
+
+
+def _side_searched(equation: Any) -> str | None:
+    """The `side` with which JAX's own `searchsorted`, mapped at most once, makes this very equation."""
+    rows, queries = examples = [
+        ArrayType(atom.aval.shape, atom.aval.dtype, atom.aval.weak_type) for atom in equation.invars
+    ]
+    mappings: list[Any] = [lambda function: function] if len(rows.shape) == 1 else []
+    if len(rows.shape) == 1 and queries.shape:
+        mappings.append(functools.partial(jax.vmap, in_axes=(None, 0)))
+    elif len(rows.shape) == 2 and rows.shape[:1] == queries.shape[:1]:
+        mappings.append(jax.vmap)
+    wanted = fingerprint(equation.params["jaxpr"]).program
+    for mapping, side in itertools.product(mappings, ["left", "right"]):
+        function = mapping(functools.partial(jnp.searchsorted, side=side))
+        traced = jax.make_jaxpr(function)(*(each.example() for each in examples))
+        if fingerprint(traced.eqns[-1].params.get("jaxpr")).program == wanted:
+            return side
+    return None
+
+
+def searchsorted(equation: Any, *operands: Value) -> list[Value] | None:
+    """JAX's binary search would take some twenty rounds for each halving."""
+    dtypes = [atom.aval.dtype for atom in equation.invars]
+    if len(operands) != 2 or not any(x.is_secret for x in operands) or any(map(is_complex, dtypes)):
+        return None
+    if any(x.is_constant and np.isnan(x.data).any() for x in operands) or not (
+        side := _side_searched(equation)
+    ):
+        return None
+    rows, queries = (
+        hal.cast(x, hal_dtype(jnp.result_type(*(atom.aval for atom in equation.invars)))) for x in operands
+    )
+    batch = math.prod(rows.shape[:-1])
+    rows, flat = (
+        hal.reshape(rows, [batch, rows.shape[-1]]),
+        hal.reshape(queries, [batch, queries.size // max(batch, 1)]),
+    )
+    counts = hal.count_below(rows, flat, or_equal=side == "right")
+    return [hal.cast(hal.reshape(counts, queries.shape), equation.outvars[0].aval.dtype)]
+
+
+SHORTCUTS["searchsorted"] = searchsorted
