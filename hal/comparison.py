@@ -96,9 +96,9 @@ def select(predicate: Any, on_true: Any, on_false: Any) -> Value:
     """Nothing of the branch not taken reaches the result, not even an overflow."""
     context = next(each.context for each in (predicate, on_true, on_false) if isinstance(each, Value))
     predicate = predicate if isinstance(predicate, Value) else public(context, predicate)
-    if on_true is on_false:
-        predicate = full(context, predicate.shape, True, BOOL)
     _, on_true, on_false = promote([public(context, False), on_true, on_false])
+    if on_true.identity == on_false.identity:
+        return hal.broadcast(predicate, on_true)[1]
     predicate, on_true, on_false = hal.broadcast(predicate, on_true, on_false)
     if uniform(predicate) is not None:
         return on_true if uniform(predicate) else on_false

@@ -140,7 +140,7 @@ def reversed_order(x: Value) -> Value:
 
 def tournament(x: Value, axes: Sequence[int], smallest: bool = False) -> Tournament:
     """Over some axes of x, merged into a first one. Asking again costs nothing."""
-    key = "tournament", tuple(axes), smallest, x.shadow
+    key = "tournament", tuple(axes), smallest, x.shadow is None
     if key not in x.notes:
         x.notes[key] = Tournament(hal.flatten_to_front(x, axes), smallest)
     return x.notes[key]

@@ -64,6 +64,12 @@ class Value:
     def is_integer(self) -> bool:
         return self.dtype.kind in "iu"
 
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Equal for two handles on one value. The observer makes new handles, and must change no cost."""
+        data = self.data if self.is_secret else self
+        return data, self.dtype, self.scale, self.bounds, self.shadow is None
+
     def __repr__(self) -> str:
         return f"<{'secret' if self.is_secret else 'public'} {self.dtype}{list(self.shape)}>"
 

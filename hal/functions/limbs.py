@@ -58,7 +58,7 @@ def wide_product(x: Value, y: Value, scale: int) -> Value:
         return rounded_to(hal.product(x, y), scale)
     edges = 0, dropped, x.context.ring.bits
     x_low, x_high = digits(x, edges)
-    y_low, y_high = (x_low, x_high) if y is x else digits(y, edges)
+    y_low, y_high = (x_low, x_high) if y.identity == x.identity else digits(y, edges)
     return hal.product(x_high, y) + hal.product(x_low, y_high) + rounded_to(hal.product(x_low, y_low), scale)
 
 

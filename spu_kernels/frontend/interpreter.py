@@ -12,9 +12,9 @@ import hal
 from hal import Context, Value
 from protocols.errors import UnsupportedError
 from protocols.graph import Source
-from spu_kernels.frontend.arrays import from_hal, hal_dtype, hal_shape, is_complex, to_hal
+from spu_kernels.frontend.arrays import from_hal, hal_dtype, hal_shape, is_complex, is_key, to_hal
 from spu_kernels.frontend.disclosure import HIDDEN_REVEAL, hidden_reveals
-from spu_kernels.frontend.rules import COMPLEX_RULES, CONSTANTS, REFUSALS, RULES, SHORTCUTS
+from spu_kernels.frontend.rules import COMPLEX_RULES, CONSTANTS, KEY_RULES, REFUSALS, RULES, SHORTCUTS
 from spu_kernels.frontend.sources import user_line
 from spu_kernels.frontend.versions import ClosedJaxpr, Literal, enable_x64
 
@@ -25,6 +25,8 @@ CALLS = {
     "remat": "jaxpr",
     "remat2": "jaxpr",
     "checkpoint": "jaxpr",
+    "composite": "jaxpr",
+    "call": "call_jaxpr",
     "closed_call": "call_jaxpr",
     "core_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
@@ -100,7 +102,8 @@ def _constant(context: Context, constant: Any, aval: Any) -> Value:
 def _evaluate_once(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
     """An equation that repeats an earlier one, as a gradient's often do, costs nothing more."""
     dtypes = tuple(variable.aval.dtype for variable in equation.outvars)
-    key = (equation.primitive, context.predicate, *operands, *equation.params.items(), dtypes)
+    identities = (operand.identity for operand in operands)
+    key = (equation.primitive, context.predicate, *identities, *equation.params.items(), dtypes)
     with contextlib.suppress(TypeError, KeyError):  # some parameters cannot be hashed
         return context.notes[key]
     results = _evaluate(context, equation, operands)
@@ -116,6 +119,8 @@ def _evaluate(context: Context, equation: Any, operands: list[Value]) -> list[Va
     dtypes = [atom.aval.dtype for atom in (*equation.invars, *equation.outvars)]
     has_complex = any(map(is_complex, dtypes))
     rule = (COMPLEX_RULES if has_complex else RULES).get(name)
+    if any(map(is_key, dtypes)):
+        rule = KEY_RULES.get(name, rule)
     is_public = not any(operand.is_secret for operand in operands)
     is_plain = operands and all(isinstance(dtype, np.dtype) for dtype in dtypes)
     if is_public and not (rule and rule.takes_public and is_plain):

@@ -12,7 +12,9 @@ from spu_kernels.frontend.rules import rule
 
 def _equal(x: Value, y: Value) -> Value:
     # A secret is never NaN, so JAX's guards against that cost nothing.
-    return hal.full(x.context, x.shape, True, bool) if x is y and x.is_secret else hal.equal(x, y)
+    if x.is_secret and x.identity == y.identity:
+        return hal.full(x.context, x.shape, True, bool)
+    return hal.equal(x, y)
 
 
 def _at_most(x: Value, y: Value) -> Value:
@@ -90,7 +92,7 @@ def convert_element_type(x: Value, *, new_dtype: Any, **_: Any) -> Value:
 
 
 @rule("copy", "copy_p", "stop_gradient", "name", "sharding_constraint", "reshard", takes_public=True)
-@rule("reduce_precision")
+@rule("stage", "layout_constraint")
 def identity(x: Value, **_: Any) -> Value:
     return x
 

@@ -45,7 +45,7 @@ class _Pool:
 
     @classmethod
     def of(cls, x: Value, window: Window, smallest: bool) -> "_Pool":
-        key = "pool", window, smallest, x.shadow
+        key = "pool", window, smallest, x.shadow is None
         if key not in x.notes:
             x.notes[key] = cls(x, window, smallest)
         return x.notes[key]
