@@ -138,7 +138,9 @@ def _tanh(z: Array) -> Array:
 
 
 def _power(z: Array, exponent: Array) -> Array:
-    return jnp.where(z == 0, exponent == 0, jnp.exp(exponent * jnp.log(z + (z == 0))))
+    return jnp.where(
+        (z == 0) & ((exponent.real > 0) | (exponent == 0)), exponent == 0, jnp.exp(exponent * jnp.log(z))
+    )
 
 
 def _integer_power(z: Array, *, y: int, **_: Any) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,6 +14,7 @@ from hal.integers import bitcasts
 from hal.integers.bitcasts import FloatFormat
 from spu_kernels.frontend.arrays import hal_dtype
 from spu_kernels.frontend.interpreter import unsupported
+from spu_kernels.frontend.lowering import lowered
 from spu_kernels.frontend.rules import rule
 from spu_kernels.kernels.elementwise import without_parameters
 
@@ -68,3 +70,24 @@ def multiply_high(x: Value, y: Value, **_: Any) -> Value:
     wide = np.dtype(f"{x.dtype.kind}8")
     product = hal.cast(x, wide) * hal.cast(y, wide)
     return hal.cast(hal.field(product, 8 * x.dtype.itemsize, 16 * x.dtype.itemsize), x.dtype)
+
+
+@rule("reduce_precision")
+def reduce_precision(x: Value, *, exponent_bits: int, mantissa_bits: int, equation: Any, **_: Any) -> Value:
+    info = jnp.finfo(equation.invars[0].aval.dtype)
+    if exponent_bits >= info.nexp and mantissa_bits >= info.nmant:
+        return x
+    unsigned, dropped = _float_format(info.dtype).unsigned.type, max(info.nmant - mantissa_bits, 0)
+    largest = 2 ** (min(exponent_bits, info.nexp) - 1)
+
+    def rounded(x: jax.Array) -> jax.Array:
+        if dropped:  # to the nearest, or to the even one
+            bits = x.view(unsigned)
+            bits += unsigned((1 << (dropped - 1)) - 1) + ((bits >> dropped) & 1)
+            x = (bits >> dropped << dropped).view(x.dtype)
+        if exponent_bits >= info.nexp:
+            return x
+        x = jnp.where(abs(x) < 2.0 ** (2 - largest), 0, x)
+        return jnp.where(abs(x) < 2.0**largest, x, jnp.where(x < 0, -np.inf, np.inf))
+
+    return lowered(rounded)(x, equation=equation)
