@@ -6,7 +6,10 @@ exponential in its degree, so a circuit `open`s its polynomials while they are s
 XOR of two new variables, a masked bit and its mask, for one round.
 """
 
-from collections import Counter
+import functools
+import itertools
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -35,10 +38,7 @@ class Polynomial:
 
     @property
     def variables(self) -> int:
-        union = 0
-        for monomial in self.monomials:
-            union |= monomial
-        return union
+        return functools.reduce(operator.or_, self.monomials, 0)
 
 
 FALSE = Polynomial(frozenset())
@@ -123,6 +123,7 @@ class Circuit:
     def _products(self, monomials: Sequence[int]) -> Gates:
         code = _Assembler()
 
+        @functools.cache
         def product(monomial: int) -> int:
             newest = 1 << (monomial.bit_length() - 1)
             factor = code.load(self._place(newest))
@@ -132,19 +133,14 @@ class Circuit:
 
     def _shares(self, bits: Sequence[Polynomial], dealt: dict[int, tuple[Bank, int]]) -> Gates:
         code = _Assembler()
-        registers: dict[frozenset[int], int] = {frozenset(): ZEROS, frozenset({0}): LEADER}
 
+        @functools.cache
         def share(monomials: frozenset[int]) -> int:
-            if monomials not in registers:
-                registers[monomials] = expand(monomials)
-            return registers[monomials]
-
-        def expand(monomials: frozenset[int]) -> int:
             known = Polynomial(monomials).variables & self._known
             if known:  # p = rest + k * quotient
                 k = 1 << (known.bit_length() - 1)
-                rest = frozenset(monomial for monomial in monomials if not monomial & k)
-                quotient = frozenset(monomial ^ k for monomial in monomials if monomial & k)
+                with_k = frozenset(filter(k.__and__, monomials))
+                rest, quotient = monomials - with_k, frozenset(map(k.__xor__, with_k))
                 return code.gate(share(rest), code.load(self._place(k)), share(quotient))
             total = ZEROS
             for monomial in sorted(monomials):
@@ -163,17 +159,15 @@ def _singles(variables: int) -> Iterable[int]:
 
 class _Assembler:
     def __init__(self) -> None:
-        self._loads: dict[tuple[Bank, int], int] = {}
-        self._gates: dict[tuple[int, int, int], int] = {}
-
-    def _next_register(self) -> int:
-        return FIRST_FREE + len(self._loads) + len(self._gates)
+        next_register = itertools.count(FIRST_FREE).__next__
+        self._loads: dict[tuple[Bank, int], int] = defaultdict(next_register)
+        self._gates: dict[tuple[int, int, int], int] = defaultdict(next_register)
 
     def load(self, place: tuple[Bank, int]) -> int:
-        return self._loads.setdefault(place, self._next_register())
+        return self._loads[place]
 
     def gate(self, a: int, b: int, c: int) -> int:
-        return self._gates.setdefault((a, b, c), self._next_register())
+        return self._gates[a, b, c]
 
     def finish(self, outputs: Iterable[int]) -> Gates:
         stores = np.array(list(outputs), np.int64)
