@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ pytestmark = [pytest.mark.docker, pytest.mark.slow]
 ROOT = Path(__file__).parents[2]
 BASE_IMAGE, BASE_SUITE, BASE_PYTHON = "spu-kernels-test-base", "bookworm", "3.11"
 TIMEOUT = 12
+TRAINING_BYTES = 2_000_000  # more than connecting and sharing the inputs take
 
 
 def succeeds(*command):
@@ -64,7 +66,7 @@ class Compose:
 
 
 def log(container):
-    logs = subprocess.run(["docker", "logs", container], capture_output=True, text=True)
+    logs = subprocess.run(["docker", "logs", "--timestamps", container], capture_output=True, text=True)
     return logs.stdout + logs.stderr
 
 
@@ -92,23 +94,23 @@ def compose(tmp_path_factory):
 @pytest.mark.parametrize("fault", ["stopped", "disconnected"])
 def test_the_others_name_a_container_that_is(compose, fault):
     containers = compose.up(epochs=1_000_000)
-    deadline = time.monotonic() + 180
-    while not all("Training" in log(container) for container in containers.values()):
-        assert time.monotonic() < deadline, list(map(log, containers.values()))
-        time.sleep(0.5)
-    time.sleep(5)
-    victim = containers.pop("bob")
+    victim, deadline = containers.pop("bob"), time.monotonic() + 300
+    sent = ["docker", "exec", victim, "cat", "/sys/class/net/eth0/statistics/tx_bytes"]
+    while int(output(*sent)) < TRAINING_BYTES:
+        assert time.monotonic() < deadline, log(victim)
+        time.sleep(1)
     if fault == "stopped":
         output("docker", "stop", victim)
     else:
         output("docker", "network", "disconnect", f"{compose.project}_parties", victim)
-    began = time.monotonic()
+    began = datetime.now(timezone.utc)
     assert output("docker", "wait", *containers.values()).split() == ["1", "1"]
-    exiting = 3  # Python's and the container's, after the error
-    assert time.monotonic() - began < (5 if fault == "stopped" else TIMEOUT) + exiting
     for container in containers.values():
-        assert re.search("PartyError: .*lost the connection to bob", log(container))
-        assert "Accuracy" not in log(container)
+        error = re.search(r"(\S+\.\d{3})\d*Z \w+: PartyError: .*lost the connection to bob", log(container))
+        assert error and "Accuracy" not in log(container), log(container)
+        seconds = (datetime.fromisoformat(f"{error[1]}+00:00") - began).total_seconds()
+        print(f"{fault}: reported after {seconds:.1f} s")
+        assert seconds < (5 if fault == "stopped" else TIMEOUT)
     assert output("docker", "wait", victim) != "0"
 
 

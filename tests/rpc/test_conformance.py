@@ -1,0 +1,30 @@
+"""The cases on which MPC frameworks go wrong, between three parties over gRPC."""
+
+import itertools
+
+import jax
+import pytest
+
+import spu_kernels as sk
+from tests.rpc.parties import NAMES, in_threads, new_cluster
+from tests.support import assert_close
+from tests.yardstick.cases import CASES
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_real_parties_give_jaxs_answer(name):
+    function, args, *_ = CASES[name]
+    cluster = new_cluster()
+
+    def play(party):
+        with sk.connect(cluster, party=party) as mpc:
+            owners = itertools.cycle(NAMES)
+            shared = [mpc.input(next(owners), lambda arg=arg: arg, like=arg) for arg in args]
+            return mpc.reveal(mpc.run(function, *shared))
+
+    for result in in_threads(play):
+        if isinstance(result, BaseException):
+            raise result
+        assert_close(result, jax.jit(function)(*args))
