@@ -85,8 +85,12 @@ def contract(function: ArrayFunction, shape: Shape, x: Form, y: Form) -> Form:
     r, s = x.mask_or_zero, y.mask_or_zero
 
     def share(is_leader: bool, m: np.ndarray, r: np.ndarray, n: np.ndarray, s: np.ndarray) -> np.ndarray:
-        pairs = [(ring.subtract(r, m) if is_leader else r, n), (m, s)]
-        products = [function(a, b) for a, b in pairs if not (_is_blank(a) or _is_blank(b))]
+        # The leader's mn joins a product that it must make anyway, through the smaller operand.
+        if is_leader and (_is_blank(r), r.size) <= (_is_blank(s), s.size):
+            r = ring.subtract(r, m)
+        elif is_leader:
+            s = ring.subtract(s, n)
+        products = [function(a, b) for a, b in ((r, n), (m, s)) if not (_is_blank(a) or _is_blank(b))]
         return ring.add_all(*products) if products else ring.zeros(shape)
 
     operands = x.known_or_zero, r.shares(ring.bits), y.known_or_zero, s.shares(ring.bits)
