@@ -1,7 +1,7 @@
 """Continue Alice's prompt with Bob's pretrained DistilGPT2. Neither sees what the other holds.
 
 The embedding look-up and the choice of each token happen on shares too, so Bob learns only how many
-tokens go in and come out. Needs huggingface_hub, safetensors and tokenizers>=1. See docs/pretrained.md.
+tokens go in and come out. Needs the extra `pretrained`. See docs/pretrained.md.
 """
 
 import argparse
@@ -133,7 +133,8 @@ def main() -> None:
         if mpc.is_local("alice"):
             decode = load_tokenizer(options.model).decode
             print(f"secure:    {options.prompt + decode(tokens.tolist())!r}")
-            print(f"{time.perf_counter() - began:.1f} s with compilation; {mpc.traffic}")
+            rounds, size = mpc.traffic.rounds, mpc.traffic.bytes
+            print(f"{time.perf_counter() - began:.1f} s with compilation; {rounds:,} rounds, {size:,} bytes")
             if options.compare:
                 inputs = encode(options.prompt, options.model), load_weights(options.model)
                 print(f"plain JAX: {options.prompt + decode(jax.jit(continuation)(*inputs).tolist())!r}")

@@ -1,6 +1,6 @@
 """Classify Alice's photograph with Bob's pretrained ResNet-18. Neither sees what the other holds.
 
-Needs huggingface_hub, safetensors, pillow and scikit-learn. See docs/pretrained.md.
+Needs the extra `pretrained`. See docs/pretrained.md.
 """
 
 import argparse
@@ -105,7 +105,8 @@ def main() -> None:
         answer = mpc.reveal(mpc.run(top_five, image, weights), to="alice")
         if mpc.is_local("alice"):
             print(f"secure:    {describe(*answer)}")
-            print(f"{time.perf_counter() - began:.1f} s with compilation; {mpc.traffic}")
+            rounds, size = mpc.traffic.rounds, mpc.traffic.bytes
+            print(f"{time.perf_counter() - began:.1f} s with compilation; {rounds:,} rounds, {size:,} bytes")
             if options.compare:
                 plain = jax.jit(top_five)(load_photograph(options.photograph), load_weights(options.model))
                 print(f"plain JAX: {describe(*plain)}")
