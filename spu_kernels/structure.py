@@ -36,6 +36,10 @@ def type_of(leaf: Any, what: str) -> ArrayType:
     """As JAX would take it: without x64, 64-bit types narrow."""
     weak = type(leaf) in (int, float, complex) or getattr(leaf, "weak_type", False)
     leaf = leaf if hasattr(leaf, "shape") and hasattr(leaf, "dtype") else np.asarray(leaf)
+    if getattr(leaf.dtype, "name", "").startswith("key<"):
+        raise UnsupportedError(
+            f"{what} holds a typed random key: make it public, or share jax.random.key_data(key) instead"
+        )
     if getattr(leaf.dtype, "name", None) not in _DTYPES:
         raise UnsupportedError(f"{what} holds {leaf.dtype} data; only booleans and numbers can be shared")
     return ArrayType(tuple(leaf.shape), jax.dtypes.canonicalize_dtype(leaf.dtype.name), weak)

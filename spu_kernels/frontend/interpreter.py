@@ -15,7 +15,7 @@ from protocols.graph import Source
 from spu_kernels.frontend.arrays import from_hal, hal_dtype, hal_shape, is_complex, is_key, to_hal
 from spu_kernels.frontend.disclosure import HIDDEN_REVEAL, hidden_reveals
 from spu_kernels.frontend.rules import COMPLEX_RULES, CONSTANTS, KEY_RULES, REFUSALS, RULES, SHORTCUTS
-from spu_kernels.frontend.sources import user_line
+from spu_kernels.frontend.sources import jax_function, user_line
 from spu_kernels.frontend.versions import ClosedJaxpr, Literal, enable_x64
 
 # Primitives that only call a jaxpr, and the parameter that holds it.
@@ -59,7 +59,8 @@ def interpret(context: Context, jaxpr: Any, arguments: Sequence[Value]) -> list[
             raise unsupported(context, HIDDEN_REVEAL)
         operands = list(map(read, equation.invars))
         if name in CALLS:
-            shortcut = SHORTCUTS.get(equation.params.get("name"))
+            callee = jax_function(equation.params["call_jaxpr"]) if name == "custom_jvp_call" else None
+            shortcut = SHORTCUTS.get(callee or equation.params.get("name"))
             results = shortcut(equation, *operands) if shortcut else None
             results = results or interpret(context, equation.params[CALLS[name]], operands)
         else:

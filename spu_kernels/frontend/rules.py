@@ -16,6 +16,7 @@ COMPLEX_RULES: dict[str, Rule] = {}  # for equations with a complex operand or r
 KEY_RULES: dict[str, Rule] = {}  # for equations with a random key, where the usual rule would not do
 CONSTANTS: dict[str, Callable[[Any], Any]] = {}  # for primitives that depend on the context alone
 # For JAX's own jitted functions, by name: `shortcut(equation, *operands)` gives their results, or None.
+# One that has a custom derivative instead is known as "jax.name".
 SHORTCUTS: dict[str, Callable[..., Any]] = {}
 REFUSALS: dict[str, str] = {}  # why a primitive has no kernel, and what to do instead
 

@@ -49,3 +49,10 @@ def defining_line(function: Any) -> tuple[str, int]:
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(inspect.currentframe())
     )
     return next((caller for caller in callers if not _is_library(caller[0])), ("", 0))
+
+
+def jax_function(jaxpr: Any) -> str | None:
+    """As "jax.name", the function that a closed jaxpr was traced from, if it is one of JAX's own."""
+    origin = getattr(jaxpr.jaxpr.debug_info, "func_src_info", None) or ""
+    name, _, place = origin.partition(" at ")
+    return f"jax.{name}" if place.startswith(_JAX) else None

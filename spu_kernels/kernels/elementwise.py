@@ -97,6 +97,11 @@ def identity(x: Value, **_: Any) -> Value:
     return x
 
 
+@rule("dce_sink")
+def sink(*_operands: Value, **_: Any) -> list[Value]:
+    return []
+
+
 @rule("optimization_barrier", "device_put", takes_public=True)
 def identities(*operands: Value, equation: Any, **_: Any) -> Any:
     return list(operands) if equation.primitive.multiple_results else operands[0]

@@ -3,10 +3,10 @@
 from spu_kernels.frontend.rules import REFUSALS
 
 _REASONS = {
-    "it would show a secret to ordinary code. Return the value instead, or open it on purpose with sk.reveal": """
+    "it would show a secret to ordinary code. Return the value, or open it on purpose with sk.reveal": """
         debug_callback debug_print pure_callback io_callback check inspect_sharding infeed outfeed
     """,
-    "the parties cannot run compiled or foreign code on shares. Call the JAX function that it was made from": """
+    "compiled or foreign code cannot run on shares. Call the JAX function that it was made from": """
         ffi_call call_exported cudnn_fusion custom_partitioning
     """,
     "it is for several devices, and a secure run has one. Use jax.vmap, and reduce along its axis": """
@@ -23,9 +23,11 @@ _REASONS = {
     "its number of steps depends on the matrix. Use eigh for a symmetric one, or svd": "eig schur",
     "it has no kernel. Use jnp.linalg.qr, eigh or svd": "geqp3 hessenberg ormqr tridiagonal eigh_jacobi",
     "it has no kernel. Mask the rows of each group, and use jnp.einsum": "ragged_dot ragged_dot_general",
+    "only its adding form, the gradient of pooling, has a kernel": "select_and_scatter",
+    "a function with a custom_vjp has no forward derivative, in JAX either": "custom_lin",
     "fixed point has no neighbouring float. Add a small constant instead": "nextafter",
     "its series needs more range than fixed point has. Interpolate in a public table with jnp.interp": """
-        igamma_grad_a polygamma random_gamma_grad regularized_incomplete_beta zeta
+        igamma_grad_a random_gamma_grad regularized_incomplete_beta
     """,
     "it samples by rejection, whose number of steps would show. Use a public key and public parameters": """
         random_gamma
