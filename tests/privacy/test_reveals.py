@@ -49,6 +49,11 @@ def test_a_reveal_before_or_after_a_batched_branch_is_allowed():
     assert_matches_jax(jax.vmap(function), CONDITIONS, VALUES)
 
 
+def test_a_reveal_cannot_be_applied_at_some_indices():
+    with pytest.raises(sk.UnsupportedError, match="would open them all"):
+        sk.cost(lambda x: x.at[jnp.array([0])].apply(sk.reveal), VALUES)
+
+
 def test_the_shares_of_an_infinity_do_not_show_what_was_added_to_it():
     """A party outside a SecretFlow device is given all of them."""
     with sk.simulate() as mpc:
