@@ -9,6 +9,7 @@ from jax import lax
 
 import hal
 from hal import Value
+from spu_kernels.frontend.disclosure import primitives_of
 from spu_kernels.frontend.interpreter import apply, unsupported
 from spu_kernels.frontend.rules import COMPLEX_RULES, rule
 from spu_kernels.kernels.addressing import Tables, Windows, set_rows, starts_of
@@ -203,15 +204,12 @@ def _rule(name: str, method: Callable[[_Scatter], Value]) -> None:
 
 _rule("scatter-min", lambda job: job.combined(hal.minimum))
 _rule("scatter-max", lambda job: job.combined(hal.maximum))
-_rule(
-    "scatter-mul", lambda job: job.combined(hal.logical_and if job.tables.dtype == hal.BOOL else hal.multiply)
-)
+_rule("scatter-mul", lambda job: job.combined(hal.multiply))
 
 
 @rule("scatter-add", "scatter-sub", table=COMPLEX_RULES)
 @rule("scatter-add", "scatter-sub")
 def scatter_add(x: Value, indices: Value, updates: Value, *, equation: Any, **_: Any) -> Value:
-    x, updates = hal.promote([x, updates], numeric=True)
     updates = -updates if equation.primitive.name == "scatter-sub" else updates
     return _scatter(x, indices, updates, equation, _Scatter.added)
 
@@ -230,6 +228,11 @@ def scatter(
 ) -> Value:
     if update_jaxpr is None:
         return _scatter(x, indices, updates, equation, _Scatter.replaced)
+    if "reveal" in primitives_of(equation):
+        raise unsupported(
+            x.context,
+            "`.at[].apply` runs on every element, so sk.reveal there would open them all: move it outside",
+        )
     aval = equation.invars[0].aval
     if aval.shape != x.shape:
         raise unsupported(

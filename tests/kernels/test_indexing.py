@@ -90,13 +90,18 @@ def test_every_kind_of_index(function, kind):
     [
         {"network": NARROW_LINK},
         {"protocol": "plain"},
-        {"parties": ("a", "b", "c", "d"), "helper": "a"},
-        {"ring": 128, "exact_truncation": True},
+        pytest.param({"parties": ("a", "b", "c", "d"), "helper": "a"}, marks=pytest.mark.slow),
+        pytest.param({"ring": 128, "exact_truncation": True}, marks=pytest.mark.slow),
     ],
     ids=["narrow link", "plain", "four parties", "ring 128"],
 )
 def test_secret_indices_with_other_options(function, options):
     assert_matches_jax(function, TABLE, AT, ROWS, **options)
+
+
+def test_four_parties_in_the_wide_ring():
+    options = {"parties": ("a", "b", "c", "d"), "helper": "a", "ring": 128}
+    assert_matches_jax(lambda x, i, v: (x[i], x.at[i].set(v)), TABLE, AT, ROWS, **options)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32])
@@ -129,7 +134,7 @@ def test_other_kinds_of_array():
             z.at[i].get(mode="fill", fill_value=1j),
             z.at[i].add(v * 1j).at[i[0], :2].set(2j),
             lax.dynamic_slice(z, (i[0], 1), (2, 2)),
-            jax.random.key_data(jnp.take(keys, sk.reveal(i[:4]))),
+            jax.random.key_data(keys[sk.reveal(i)]),
             masked[i],
             masked.at[i].set(masked[0]),
             x.at[i].add(masked[1]),
