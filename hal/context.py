@@ -58,4 +58,5 @@ class Context:
         self.graph = Graph(settings.party_count, settings.helper, settings.observed)
         self.protocol = PROTOCOLS[settings.protocol](self.graph, self.ring, settings.network)
         self.notes: dict[Any, Any] = {}  # for kernels that share work across the program
+        self.huge_publics: dict[Any, tuple[float, float]] = {}  # see hal.encoding.public_huge
         self.predicate: Any = None  # a secret boolean, inside a branch or step that may not count

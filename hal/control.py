@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hal.context import Context
-from hal.encoding import aligned, either
+from hal.encoding import aligned, either, public_huge
 from hal.routine import Compiled, Held, Layout, Routine, block
 from hal.value import BOOL, Value, full_bounds, public, ring_bounds, within
 from protocols.graph import Send
@@ -35,7 +35,8 @@ def under(predicate: Value) -> Iterator[None]:
 def _covering(values: Sequence[Value]) -> Layout:
     """The narrowest layout that admits each of these values for free."""
     if not any(x.is_secret for x in values):
-        return Layout.of(values[0])
+        below, above = map(max, zip(*map(public_huge, values)))
+        return Layout.of(values[0])._replace(huge=(below, above))
     secrets = aligned(values)
     layouts = list(map(Layout.of, secrets))
     return Layout.of(either(secrets[0].data, secrets))._replace(
@@ -44,9 +45,13 @@ def _covering(values: Sequence[Value]) -> Layout:
     )
 
 
+def _as_it_is(x: Value) -> Layout:
+    return Layout.of(x) if x.is_secret else _covering([x])
+
+
 def _prepared(x: Value) -> Layout:
     """For a value that every step may use, so that it is masked once."""
-    return Layout.of(x)._replace(prepared=x.is_secret)
+    return _as_it_is(x)._replace(prepared=x.is_secret)
 
 
 class _Closure:
@@ -102,7 +107,7 @@ def _record_loop(
         needed = list(map(_next_layout, carry, before, after))
         if needed == layouts:
             results = [*itertools.compress(after, layouts), *outputs]
-            return routine.finish(results, [*varying, *map(Layout.of, outputs)]), layouts
+            return routine.finish(results, [*varying, *map(_as_it_is, outputs)]), layouts
         layouts = needed
 
 
@@ -116,7 +121,7 @@ def repeat(
     """
     closure = _Closure(context, invariants, _prepared)
     rows = [_prepared(x)._replace(shape=(x.shape[0] // (count or 1), *x.shape[1:])) for x in sequences]
-    layouts = [None if x.is_constant else _covering([x]) for x in carry]
+    layouts = [None if x.is_constant else _as_it_is(x) for x in carry]
     if count is None:
         layouts[0] = Layout((), BOOL)
     step, layouts = _record_loop(closure, body, carry, rows, layouts)
@@ -162,7 +167,7 @@ def _joined(parts: list[Held]) -> Held:
 
 def switch(index: Value, branches: Sequence[Branch], operands: Values) -> Values:
     """Runs only the branch that a public index names. The cost, if theirs differ, is the dearest one's."""
-    closure = _Closure(index.context, operands, Layout.of)
+    closure = _Closure(index.context, operands, _as_it_is)
     routines, outcomes = [], []
     for branch in branches:
         routine, inside, _ = closure.enter()

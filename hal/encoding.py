@@ -10,7 +10,7 @@ import numpy as np
 from hal.context import Context, Settings
 from hal.value import BOOL, FINITE, REAL, Bounds, Huge, Value, compact, public, secret
 from protocols.errors import RangeError
-from protocols.graph import Data, Shape
+from protocols.graph import Data, Local, Shape, Tensor
 from protocols.ring import BIT, Ring
 
 
@@ -88,14 +88,50 @@ def to_secret(x: Value, scale: int | None = None) -> Value:
     else:
         what = f"{context.graph.source}: a public value"
         extra = scale - settings.fraction_bits
+        huge = public_huge(x)
         elements = map_public(
-            context, lambda array: encode(settings, np.ldexp(array, extra), what), x.shape, x.data
+            context, lambda array: _saturating(settings, np.ldexp(array, extra), huge, what), x.shape, x.data
         )
     data = context.protocol.constant(BIT if x.dtype == BOOL else ring, elements)
     shadow = None
     if settings.observed:
         shadow = map_public(context, lambda array: shadow_of(array, scale), x.shape, x.data)
     return replace(secret(context, data, x.dtype, scale, known, huge), shadow=shadow)
+
+
+def public_huge(x: Value) -> Huge:
+    """The infinities that a public value is expected to hold: those of the constants that it derives from.
+
+    So a mask that a loop makes from its counter works as a constant one does.
+    """
+    if x.dtype != REAL:
+        return FINITE
+    settings, known = x.context.settings, x.context.huge_publics
+    limit = settings.limit(settings.fraction_bits) / 2**settings.fraction_bits
+    found, seen, pending = [FINITE], set(), [x.data]
+    while pending:
+        data = pending.pop()
+        if isinstance(data, Tensor) and data in known:
+            found.append(known[data])
+        elif isinstance(data, Local) and data not in seen:
+            seen.add(data)
+            pending += data.operands
+        elif isinstance(data, np.ndarray) and data.dtype == REAL:
+            values = compact(data)
+            beyond = np.abs(values) > limit
+            found.append((-values.min(initial=0, where=beyond), values.max(initial=0, where=beyond)))
+    below, above = (float(max(side)) for side in zip(*found))
+    if not x.is_constant:
+        known[x.data] = below, above
+    return below, above
+
+
+def _saturating(settings: Settings, array: np.ndarray, huge: Huge, what: str) -> np.ndarray:
+    """Encodes a public array at run time. It may be past the limit only on a side that is `huge`."""
+    if not any(huge):
+        return encode(settings, array, what)
+    encode(settings, np.clip(array, 0 if huge[0] else -np.inf, 0 if huge[1] else np.inf), what)
+    return _encode_constant(settings, array, settings.fraction_bits)[0]
 
 
 def _encode_constant(settings: Settings, array: np.ndarray, scale: int) -> tuple[np.ndarray, Bounds, Huge]:

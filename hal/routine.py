@@ -80,6 +80,7 @@ def export(x: Value, layout: Layout) -> list[Any]:
 
 def restore(context: Context, layout: Layout, tensors: Sequence[Tensor]) -> Value:
     if not layout.is_secret:
+        context.huge_publics[tensors[0]] = layout.huge
         return public(context, tensors[0], layout.dtype)
     parts, shadow = (tensors[:-1], tensors[-1]) if layout.observed else (tensors, None)
     data = context.protocol.from_parts(ring_of(context.settings, layout.dtype), parts)

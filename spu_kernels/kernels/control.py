@@ -142,6 +142,8 @@ class _While:
             return tested(context, invariants, _where(active, after, state) if active.ndim else after), []
 
         carry = tested(context, self._invariants, state)
+        if carry[0].is_constant and not carry[0].data:
+            return state
         return control.repeat(context, step, self._invariants, carry, [], None)[0][2:]
 
     def masked(self, context: Context, state: Values, steps: int) -> Values:

@@ -208,3 +208,57 @@ def test_reveal_before_and_after_a_vmapped_branch():
         return sk.reveal(lax.cond(v > 0, jnp.square, jnp.negative, sk.reveal(v * 2) + v))
 
     assert_matches_jax(jax.vmap(around), X)
+
+
+def test_infinities_that_a_loop_makes_in_public(either_way):
+    masks = np.where(np.tri(6, 3, dtype=bool), 0, -np.inf).astype(np.float32)
+
+    def attend(x):
+        def step(state, mask):
+            i, v, late = state
+            bias = jnp.where(jnp.arange(3) <= i // 2, 0, jnp.finfo(np.float32).min)
+            v = v * x[2] + (v + bias).max() * 0.25 + (x - v + mask).max() * 0.125 + (x + late).max() * 0.125
+            return (i + 1, v, mask), x + mask
+
+        return lax.scan(step, (0, x, np.zeros(3, np.float32)), masks[::-1])
+
+    assert_matches_jax(attend, X)
+
+
+def test_early_stopping_from_an_infinite_best():
+    def descend(x):
+        def step(state):
+            return state[0] / 2, sk.reveal(state[0]), sk.reveal(state[0] < state[1] - 1)
+
+        return lax.while_loop(lambda state: state[2], step, (x, jnp.inf, True))
+
+    assert_matches_jax(descend, X[0])
+
+
+def test_a_secret_number_of_steps():
+    def power(x, n):
+        return lax.fori_loop(0, n, lambda i, v: v * x[i], 1.0)
+
+    assert_matches_jax(power, X, np.int32(2), max_loop_steps=4)
+
+
+def test_a_while_loop_with_a_constant_count_has_an_exact_cost():
+    def counted(x):
+        return lax.while_loop(lambda s: s[0] < 2000, lambda s: (s[0] + 2, s[1] * x + 1), (0, x))
+
+    assert_matches_jax(counted, X[2])
+    assert not sk.cost(counted, X[2]).estimated
+
+
+def test_random_choices_by_secret_weights():
+    def choices(x):
+        key = jax.random.PRNGKey(4)
+        return (
+            jax.random.categorical(key, x, shape=(5,)),
+            jax.random.bernoulli(key, x / 16),
+            jax.random.permutation(key, x),
+            jax.random.choice(key, x, (4,), p=jnp.abs(x)),
+            jax.random.uniform(key, (3,), minval=x, maxval=x + 2),
+        )
+
+    assert_matches_jax(choices, X)

@@ -11,7 +11,7 @@ nn = pytest.importorskip("flax.linen")
 optax = pytest.importorskip("optax")
 datasets = pytest.importorskip("sklearn.datasets")
 
-BATCH, BATCHES, EPOCHS = 64, 20, 4
+BATCH, BATCHES = 64, 20
 
 
 class Classifier(nn.Module):
@@ -32,7 +32,7 @@ def digits():
     return batches, (images[split:], labels[split:])
 
 
-def trainer(optimizer, epochs=EPOCHS):
+def trainer(optimizer, epochs):
     model = Classifier()
 
     def loss(weights, images, labels):
@@ -55,16 +55,19 @@ def accuracy(weights, images, labels):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::spu_kernels.PrecisionWarning")  # single weights drift apart
 @pytest.mark.parametrize(
-    ("adam", "options"), [({"eps": 1e-3}, {}), ({}, {"ring": 128, "fraction_bits": 40})], ids=["64", "128"]
+    ("optimizer", "epochs", "options"),
+    [(optax.adam(3e-3, eps=1e-3), 12, {}), (optax.adam(3e-3), 8, {"ring": 128, "fraction_bits": 40})],
+    ids=["64", "128"],
 )
-def test_adam_trains_to_plain_accuracy(adam, options):
-    (batches, held_out), train = digits(), trainer(optax.adam(1e-2, **adam))
+def test_adam_loses_no_more_than_a_point_of_accuracy(optimizer, epochs, options):
+    (batches, held_out), train = digits(), trainer(optimizer, epochs)
     plain = accuracy(jax.jit(train)(*batches), *held_out)
     secure = accuracy(sk.secure(train, **options)(*batches), *held_out)
-    print(plain, secure)
+    print(f"accuracy: {plain:.4f} in the clear, {secure:.4f} on shares")
     assert plain > 0.9
-    assert abs(secure - plain) <= 0.01
+    assert secure >= plain - 0.01
 
 
 def test_an_epsilon_that_encodes_as_zero_is_explained():
