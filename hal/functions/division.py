@@ -18,7 +18,7 @@ from hal.context import Context
 from hal.encoding import ring_constant, to_secret
 from hal.functions.curves import accuracy, evaluate
 from hal.functions.floating import Floating, normalise, power_curve, root
-from hal.functions.limbs import digits, half_ring, magnitude, rounded_to, times_entries
+from hal.functions.limbs import digits, half_ring, magnitude, rounded_to, sole_constant, times_entries
 from hal.value import REAL, Value, compact, public, secret
 from protocols.network import price
 
@@ -49,17 +49,10 @@ def _divide(x: Value, y: Value) -> Value:
     if any(y.huge):
         finite, direction = infinity.split(y)
         return hal.select(hal.equal(direction, 0), _divide(x, finite), 0.0)
-    if x.is_constant:
-        values = compact(x.data)
-        if values.size == 1 and abs(math.frexp(values.item())[0]) == 0.5 and abs(values.item()) < 2**32:
-            return hal.broadcast_to(root(y, -1, parity=-1, factor=values.item()), shape)
-        # A constant keeps its precision, however small.
-        largest = math.frexp(np.abs(values).max(initial=0))[1]
-        x = public(context, values)
-        x = check.unobserved(
-            to_secret(x, max(context.fraction_bits, min(half_ring(context) * 2 - 1 - largest, 200)))
-        )
-    x = check.unobserved(to_secret(x))
+    numerator = sole_constant(x)
+    if numerator and abs(math.frexp(numerator)[0]) == 0.5 and abs(numerator) <= context.settings.limit(0):
+        return hal.broadcast_to(root(y, -1, parity=-1, factor=numerator), shape)
+    x = _precise_constant(x) if x.is_constant else check.unobserved(to_secret(x))
     if any(x.huge):
         finite, direction = infinity.split(x)
         side = hal.select(y < 0, -direction, direction)
@@ -70,6 +63,15 @@ def _divide(x: Value, y: Value) -> Value:
     if min(x.bounds[0], y.bounds[0]) >= 0:
         result = replace(result, bounds=(0, result.bounds[1]))
     return hal.broadcast_to(result, shape)
+
+
+def _precise_constant(x: Value) -> Value:
+    """With as many fraction bits as fit, even if it is out of range itself. Its quotients may not be."""
+    context, values = x.context, compact(x.data)
+    largest, room = float(np.abs(values).max(initial=0)), context.settings.limit(0)
+    shift = math.frexp(room / 2)[1] - math.frexp(largest)[1] if 2.0**-200 < largest < room**2 else 0
+    scaled = to_secret(public(context, np.ldexp(values, shift)), context.fraction_bits)
+    return replace(scaled, scale=scaled.scale + shift, shadow=None)
 
 
 def _significant_bits(context: Context) -> int:

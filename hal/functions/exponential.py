@@ -12,11 +12,12 @@ from hal import infinity
 from hal.encoding import to_secret
 from hal.functions.curves import accuracy, evaluate, inner_scale, saturating, tails, with_tails
 from hal.functions.fitting import Curve
-from hal.functions.floating import LN2, logarithm, normalise, powers_of
+from hal.functions.floating import LN2, log_reach, logarithm, normalise, powers_of
 from hal.functions.limbs import digits, rounded_to, times_entries
 from hal.operation import elementwise
-from hal.value import Value, assume
+from hal.value import REAL, Value, assume, secret
 
+_MASK = "what minus infinity stood for in the latest exp, if that could meet it"
 _NOT_POSITIVE = (
     "the logarithm of a number that is negative, or zero, or so small that it encodes as zero. "
     "Add a larger epsilon, use log_softmax or log_sigmoid, or use ring=128, fraction_bits=40"
@@ -51,8 +52,7 @@ def exponential(x: Value, base: int | None = None, factor: float = 1.0, extra: i
 
 @elementwise(np.exp)
 def exp(x: Value) -> Value:
-    if x.huge[0]:
-        x.context.notes["exp of minus infinity"] = True
+    x.context.notes[_MASK] = x.huge[0]
     return exponential(x)
 
 
@@ -76,28 +76,47 @@ def cosh(x: Value) -> Value:
     return exponential(x, factor=0.5) + exponential(-x, factor=0.5)
 
 
-def _log(x: Value, keeps_infinity: bool) -> Value:
+def _log(x: Value, mask: float = 0.0) -> Value:
     """A zero is usually a probability that has underflowed. Minus infinity would overflow the next
-    product, so its logarithm is just low enough for exp to give 0 back."""
+    product, so its logarithm is just low enough for exp to give 0 back; or -mask, if that is given."""
     context = x.context
+    if 1 << x.scale <= x.bounds[0] and x.bounds[1] <= 4 << x.scale:  # a mantissa already
+        return rounded_to(evaluate(x, Curve(np.log, 1.0, 4.0), accuracy(context, 1)))
     finite, direction = infinity.split(x) if any(x.huge) else (x, 0)
     number = normalise(finite, signed=False)
     result = rounded_to(logarithm(number, 1, at_zero=-(context.fraction_bits + 3) * LN2))
-    if not (keeps_infinity or any(x.huge)):
+    if not (mask or any(x.huge)):
         return result
     side = hal.select(number.is_zero, 2 * direction - 1, 0)
-    return infinity.join(result, side, (math.inf, math.inf if x.huge[1] else 0.0))
+    return infinity.join(result, side, (mask or math.inf, math.inf if x.huge[1] else 0.0))
 
 
 @elementwise(np.log, undefined=_NOT_POSITIVE)
 def log(x: Value) -> Value:
     # After a mask of -inf, as in logsumexp, a zero is meant.
-    return _log(x, keeps_infinity="exp of minus infinity" in x.context.notes and x.bounds[0] <= 0)
+    return _log(x, x.context.notes.get(_MASK, 0.0) if x.bounds[0] <= 0 else 0.0)
 
 
 @elementwise(np.log1p, undefined=_NOT_POSITIVE)
 def log1p(x: Value) -> Value:
-    return _log(x + 1, keeps_infinity=False)
+    return _log(x + 1)
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    return np.logaddexp(x, 0)
+
+
+@elementwise(np.logaddexp)
+def logaddexp(x: Value, y: Value) -> Value:
+    """y + log(1 + exp(x - y)), which is x or y in the tails."""
+    context, difference = x.context, to_secret(x - y)
+    reach = math.ceil(log_reach(context))
+    inside = rounded_to(evaluate(difference, Curve(_softplus, -reach - 1, reach + 1), accuracy(context)))
+    below, above = tails(difference, -reach, reach + 1, 1)
+    total = hal.select(above, x, y) + hal.select(below ^ above, 0.0, inside)
+    if min(to_secret(x).huge[0], to_secret(y).huge[0]):  # only both together make minus infinity
+        return total
+    return secret(context, total.data, REAL, total.scale, total.bounds, (0.0, total.huge[1]))
 
 
 @functools.lru_cache(64)

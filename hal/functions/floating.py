@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import hal
+from hal.context import Context
 from hal.functions.curves import accuracy, evaluate, inner_scale
 from hal.functions.fitting import Curve
 from hal.functions.limbs import magnitude, rounded_to, times_entries
@@ -91,6 +92,11 @@ def root(x: Value, exponent: float, parity: int = 0, factor: float = 1.0, extra:
     [result] = times_entries(rounded_to(power, scale), number.code, factors, [context.fraction_bits + extra])
     largest = np.abs(factors).max() * 2 ** (1 + spread * (exponent > 0))
     return assume(result, -largest if parity or factor < 0 else 0, largest)
+
+
+def log_reach(context: Context) -> float:
+    """Past the logarithm of the smallest positive secret, and where exp(-x) has rounded to nothing."""
+    return (context.fraction_bits + 2) * LN2
 
 
 def _log_of_size(x: np.ndarray) -> np.ndarray:

@@ -12,11 +12,11 @@ from hal.functions.curves import accuracy, inner_scale, saturating
 from hal.functions.division import quotient
 from hal.functions.exponential import exponential
 from hal.functions.fitting import Curve
-from hal.functions.floating import log_of, precisely, root
-from hal.functions.limbs import rounded_to, wide_product
-from hal.functions.trigonometric import COSINE, SINE, log_reach, wave
+from hal.functions.floating import log_of, log_reach, precisely, root
+from hal.functions.limbs import rounded_to, sole_constant, wide_product
+from hal.functions.trigonometric import COSINE, SINE, wave
 from hal.operation import apply_elementwise, elementwise
-from hal.value import Value, compact
+from hal.value import Value
 
 MAX_SHAPE = 32  # of an incomplete gamma function, unless it is one constant
 _GUARD = 3  # bits, in the terms of a sum
@@ -112,11 +112,11 @@ def _by_series(a: Value, x: Value) -> Value:
 
 def igamma(a: Value, x: Value) -> Value:
     """The regularised lower incomplete gamma function."""
-    shapes = np.unique(compact(a.data)) if a.is_constant else ()
-    is_constant = len(shapes) == 1 and 0 < shapes[0] < math.inf
+    shape = sole_constant(a)
+    is_constant = shape is not None and shape > 0
 
     def operation(a: Value, x: Value) -> Value:
-        return _for_constant_shape(float(shapes[0]), x) if is_constant else _by_series(a, x)
+        return _for_constant_shape(shape, x) if shape and is_constant else _by_series(a, x)
 
     def reference(a: np.ndarray, x: np.ndarray) -> np.ndarray:
         return np.where(is_constant | (a <= MAX_SHAPE), scipy.special.gammainc(a, x), np.nan)

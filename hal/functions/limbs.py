@@ -9,7 +9,7 @@ import numpy as np
 import hal
 from hal.context import Context
 from hal.encoding import ring_constant
-from hal.value import REAL, Value, secret
+from hal.value import REAL, Value, compact, secret
 from protocols.interface import Secret
 
 
@@ -21,6 +21,12 @@ def half_ring(context: Context) -> int:
 def magnitude(x: Value) -> int:
     """The largest that x's encoding can be, whatever its sign."""
     return max(map(abs, x.bounds))
+
+
+def sole_constant(x: Value) -> float | None:
+    """The finite number that fills a constant, if one does."""
+    numbers = np.unique(compact(x.data)).tolist() if x.is_constant else []
+    return numbers[0] if len(numbers) == 1 and math.isfinite(numbers[0]) else None
 
 
 def rounded_to(x: Value, scale: int | None = None) -> Value:

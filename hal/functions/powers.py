@@ -13,9 +13,9 @@ from hal.functions.curves import inner_scale
 from hal.functions.division import zero_divisor
 from hal.functions.exponential import exponential
 from hal.functions.floating import logarithm, normalise, root
-from hal.functions.limbs import half_ring, rounded_to, wide_product
+from hal.functions.limbs import half_ring, rounded_to, sole_constant, wide_product
 from hal.operation import apply_elementwise, elementwise
-from hal.value import BOOL, REAL, Value, compact, secret
+from hal.value import BOOL, REAL, Value, secret
 
 _NEGATIVE = "a negative number has no real root or fractional power"
 _LOG_GUARD = 5  # bits, for exponents up to 64
@@ -127,10 +127,14 @@ def _general_power(x: Value, y: Value) -> Value:
     if x.is_secret:
         number = normalise(floating.finite(x), signed=True)
         log = rounded_to(logarithm(number, _LOG_GUARD), inner_scale(context, _LOG_GUARD + 3))
-        is_zero, exponent = (
-            number.is_zero,
-            wide_product(log, y, context.fraction_bits) if y.is_secret else log * y,
+        # Any larger exponent could overflow the product, and would give 0 or overflow the result anyway.
+        largest = float(context.settings.limit(log.scale) >> (log.scale + 7))
+        below, above = y < -largest, y > largest
+        kept = hal.assume(
+            hal.select(below ^ above, hal.select(below, -largest, largest), y), -largest, largest
         )
+        is_zero = number.is_zero
+        exponent = wide_product(log, kept, context.fraction_bits) if y.is_secret else log * kept
     else:
         is_zero = hal.equal(x, 0)
         exponent = y * hal.evaluate_public(context, lambda x: np.log(np.where(x == 0, 1, np.abs(x))), [x])
@@ -148,7 +152,7 @@ def _power(x: Value, y: Value) -> Value:
 def power(x: Value, y: Value) -> Value:
     """Of real numbers, wherever the result is in range."""
     x, y = hal.broadcast(hal.cast(x, REAL), hal.cast(y, REAL))
-    exponents = np.unique(compact(y.data)) if y.is_constant else ()
-    if len(exponents) != 1 or not np.isfinite(exponents[0]):
+    exponent = sole_constant(y)
+    if exponent is None:
         return _power(x, y)
-    return _constant_power(x, float(exponents[0])) if exponents[0] else integer_power(x, 0)
+    return _constant_power(x, exponent) if exponent else integer_power(x, 0)

@@ -12,12 +12,11 @@ import numpy as np
 import scipy.special
 
 import hal
-from hal.context import Context
 from hal.encoding import ring_constant
 from hal.functions.curves import accuracy, evaluate, inner_scale, saturating
 from hal.functions.division import quotient
 from hal.functions.fitting import Curve
-from hal.functions.floating import LN2, LOG_LIMIT, log_of
+from hal.functions.floating import LN2, LOG_LIMIT, log_of, log_reach
 from hal.functions.limbs import magnitude, rounded_to
 from hal.operation import elementwise
 from hal.value import REAL, Value, secret
@@ -75,11 +74,6 @@ def cos(x: Value) -> Value:
 @elementwise(np.tan)
 def tan(x: Value) -> Value:
     return quotient(wave(_turns(x), SINE), wave(_turns(x), COSINE))
-
-
-def log_reach(context: Context) -> float:
-    """Past the logarithm of the smallest positive secret, and where exp(-x) has rounded to nothing."""
-    return (context.fraction_bits + 2) * LN2
 
 
 def _atan_exp(x: np.ndarray) -> np.ndarray:
