@@ -56,7 +56,8 @@ def elementwise(x: Any, y: Any, *, jaxpr: Any) -> Any:
 
 def _batch_associative(operands: Any, axes: Any, *, jaxpr: Any) -> tuple[Any, int]:
     size = next(x.shape[axis] for x, axis in zip(operands, axes) if axis is not None)
-    return associative(*(batching.bdim_at_front(x, axis, size) for x, axis in zip(operands, axes)), jaxpr), 0
+    x, y = (batching.bdim_at_front(x, axis, size) for x, axis in zip(operands, axes))
+    return associative(x, y, jaxpr), 0
 
 
 def _differentiate_associative(operands: Any, tangents: Any, *, jaxpr: Any) -> Any:

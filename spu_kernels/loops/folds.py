@@ -67,6 +67,7 @@ def _select(which: Value, on_true: Value, on_false: Value) -> Value:
 def fold(steps: AllSteps, pattern: Fold, start: Value, keeps_all: bool) -> Value:
     """The value after every step, or after only the last: in either case along a first axis."""
     operation = pattern.operation
+    plainly = functools.partial(_scan if keeps_all else _reduce, operation)
     active, restarts, terms = _effects(steps, pattern.change, operation, start)
     if uniform(restarts) or uniform(active) is False:
         return terms if keeps_all else terms[-1:]
@@ -74,15 +75,13 @@ def fold(steps: AllSteps, pattern: Fold, start: Value, keeps_all: bool) -> Value
         at = np.nonzero(active.data)
         cells = np.ravel_multi_index(at[1:], start.shape) if start.ndim else np.zeros_like(at[0])
         starts = {0: hal.public(steps.context, cells, hal.INDEX)}
-        result = _combine_at(operation, hal.reshape(start, [start.size]), starts, True, terms[at])
+        result = combine_rows(operation, hal.reshape(start, [start.size]), starts, True, terms[at])
         return hal.reshape(result, [1, *start.shape])
 
     if uniform(restarts) is False and operation.identity and not (terms.is_secret or active.is_secret):
         # Public terms are combined in the clear, where they keep their precision.
         terms = hal.select(active, terms, np.asarray(operation.identity(terms.dtype), terms.dtype))
-        return operation.combine(
-            start, apply(functools.partial(_scan if keeps_all else _reduce, operation), terms)
-        )
+        return operation.combine(start, apply(plainly, terms))
     if not uniform(restarts[:1]):
         flags = (hal.pad(each, True, [(1, 0, 0)] + [(0, 0, 0)] * start.ndim) for each in (active, restarts))
         active, restarts, terms = *flags, hal.concatenate([start[None], terms])
@@ -90,9 +89,9 @@ def fold(steps: AllSteps, pattern: Fold, start: Value, keeps_all: bool) -> Value
         if operation.identity:
             neutral = np.asarray(operation.identity(terms.dtype), terms.dtype)
             terms = hal.select(active, terms, terms[:1] if operation.is_idempotent else neutral)
-        results = apply(functools.partial(_scan if keeps_all else _reduce, operation), terms)
+        results = apply(plainly, terms)
     else:
-        results = apply(functools.partial(_segmented, operation, keeps_all), active, restarts, terms)
+        results = apply(functools.partial(segmented, operation, keeps_all), active, restarts, terms)
     return results[-steps.count :]
 
 
@@ -104,13 +103,12 @@ def _scan(operation: Operation, terms: Any) -> Any:
 
 def _reduce(operation: Operation, terms: Any) -> Any:
     if operation.identity:
-        return lax.reduce(
-            terms, np.asarray(operation.identity(terms.dtype), terms.dtype), operation.plain, [0]
-        )[None]
+        identity = np.asarray(operation.identity(terms.dtype), terms.dtype)
+        return lax.reduce(terms, identity, operation.plain, [0])[None]
     return tree_reduce(operation.plain, terms, 0)[None]
 
 
-def _segmented(operation: Operation, keeps_all: bool, *effects: Any) -> Any:
+def segmented(operation: Operation, keeps_all: bool, *effects: Any) -> Any:
     """One effect after another is again an effect, and that composition is associative."""
 
     def compose(first: Any, second: Any) -> Any:
@@ -121,7 +119,7 @@ def _segmented(operation: Operation, keeps_all: bool, *effects: Any) -> Any:
     return scan_associative(compose, effects)[2] if keeps_all else tree_reduce(compose, effects, 0)[2][None]
 
 
-def _combine_at(
+def combine_rows(
     operation: Operation, table: Value, starts: dict[int, Value], clips: bool, terms: Value
 ) -> Value:
     return combine_at(table, starts, clips, terms, None if operation is REPLACE else operation.combine)
@@ -133,4 +131,4 @@ def update(steps: AllSteps, pattern: Update, table: Value) -> Value:
         axis: hal.reshape(steps.rows(node), [steps.count]) for axis, node in pattern.place.starts.items()
     }
     terms = _terms(steps, pattern.term, pattern.shape)
-    return _combine_at(pattern.operation, table, starts, pattern.place.clips, terms)
+    return combine_rows(pattern.operation, table, starts, pattern.place.clips, terms)

@@ -4,10 +4,10 @@ That is so if each value of the carry is public, or else is folded or updated fr
 The public ones are run ahead in the clear.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 from jax import lax
 
 import hal
@@ -17,6 +17,7 @@ from spu_kernels.frontend.disclosure import primitives_of
 from spu_kernels.loops import folds
 from spu_kernels.loops.body import AllSteps, Inliner, Node, argument, call, compute, needed
 from spu_kernels.loops.patterns import Chosen, Fold, Update, recognise
+from spu_kernels.loops.ranges import Ranges, as_ranges, fold_ranges
 
 _ELEMENTS_AT_ONCE = 1 << 23  # secret ones, summed over the body
 _PUBLIC_DISCOUNT = 32
@@ -49,6 +50,13 @@ class Loop:
             allowed = allowed - spoilt
         return [value for value in self.next if value in allowed]
 
+    def is_counter(self, value: Node) -> bool:
+        """Whether it is a signed integer that each step raises by one."""
+        result = self.next[value]
+        others = [operand for operand in result.operands if operand is not value]
+        is_sum = result.name == "add" and len(others) == 1 and not value.aval.shape
+        return is_sum and value.aval.dtype.kind == "i" and bool(others[0].constant == 1)
+
     def constant_length(
         self, test: Any, test_invariants: Values, invariants: Values, carry: Values
     ) -> int | None:
@@ -75,9 +83,8 @@ class Loop:
             )[0]
 
         nodes, context = [*fixed, *state], carry[0].context
-        return int(
-            call(context, count, [each.example() for each in nodes], [values[each] for each in nodes])[0].data
-        )
+        [length] = call(context, count, [each.example() for each in nodes], [values[each] for each in nodes])
+        return int(length.data)
 
 
 class Plan:
@@ -89,8 +96,7 @@ class Plan:
         public = {node for node, x in zip(arguments, operands) if not x.is_secret}
         self._public_carry = loop.closed_carry(public)
         self._public_fixed = [node for node in arguments if node in public and node not in loop.next]
-        self._patterns: dict[Node, Fold | Update] = {}
-        self._observed: frozenset[Node] = frozenset()  # the carry that is used at every step
+        self._patterns: dict[Node, Fold | Update | Ranges] = {}
         self.is_possible = self._find_order()
 
     def _find_order(self) -> bool:
@@ -110,27 +116,35 @@ class Plan:
                     break
             else:
                 return False
-        self._wanted = [*loop.outputs, *(node for each in self._patterns.values() for node in each.inputs)]
-        self._observed = self._observed.union(*(node.sources for node in self._wanted))
-        if any(
-            isinstance(each, Update) and value in self._observed for value, each in self._patterns.items()
-        ):
-            return False
+        counters, observed = set(filter(loop.is_counter, self._public_carry)), self._observed
+        for value, found in self._patterns.items():
+            if isinstance(found, Update) and value in observed:
+                return False
+            if isinstance(found, Fold) and value not in observed:
+                self._patterns[value] = as_ranges(found, counters, set(loop.invariants)) or found
         return all(map(_can_be_batched, needed(self._wanted)))
+
+    @property
+    def _wanted(self) -> list[Node]:
+        return [*self._loop.outputs, *(node for each in self._patterns.values() for node in each.inputs)]
+
+    @property
+    def _observed(self) -> frozenset[Node]:
+        """The arguments whose value is needed at every step."""
+        return frozenset().union(*(node.sources for node in self._wanted))
 
     @property
     def stride(self) -> int:
         """How many steps fit in memory at once."""
-        loop, public = self._loop, {*self._public_fixed, *self._public_carry}
+        loop, observed, public = self._loop, self._observed, {*self._public_fixed, *self._public_carry}
         varying = [node for node in needed(self._wanted) if node.sources - set(loop.invariants)]
         size = sum(node.aval.size / (_PUBLIC_DISCOUNT if node.sources <= public else 1) for node in varying)
         for value, pattern in self._patterns.items():
-            if isinstance(pattern, Fold):
-                change = pattern.change
-                is_sparse = isinstance(change, Chosen) and change.predicate.sources <= public
-                size += value.aval.size / (
-                    _PUBLIC_DISCOUNT if is_sparse and value not in self._observed else 1
-                )
+            if isinstance(pattern, Update):
+                size += math.prod(pattern.shape)
+            elif isinstance(pattern, Fold):
+                is_sparse = isinstance(pattern.change, Chosen) and pattern.change.predicate.sources <= public
+                size += value.aval.size / (_PUBLIC_DISCOUNT if is_sparse and value not in observed else 1)
         return max(1, int(_ELEMENTS_AT_ONCE / max(size, 1)))
 
     def steps(
@@ -141,17 +155,21 @@ class Plan:
         steps = AllSteps(context, count, dict(zip(loop.invariants, invariants)))
         for node, rows in zip(loop.rows, sequences):
             steps.provide(node, rows)
+        first, observed = dict(values), self._observed
         self._run_ahead(steps, values)
         for value, pattern in self._patterns.items():
+            start = first[value]
             if isinstance(pattern, Update):
-                values[value] = folds.update(steps, pattern, values[value])
-                continue
-            after = folds.fold(steps, pattern, values[value], keeps_all=value in self._observed)
-            if value in self._observed:
-                steps.provide(value, hal.concatenate([values[value][None], after[:-1]]))
-                if value in loop.next[value].sources and loop.next[value] is not value:
-                    steps.provide(loop.next[value], after)
-            values[value] = after[-1]
+                values[value] = folds.update(steps, pattern, start)
+            elif isinstance(pattern, Ranges):
+                values[value] = fold_ranges(steps, pattern, start, first[pattern.counter])
+            else:
+                after = folds.fold(steps, pattern, start, keeps_all=value in observed)
+                values[value] = after[-1]
+                if value in observed:
+                    steps.provide(value, hal.concatenate([start[None], after[:-1]]))
+                    if value in loop.next[value].sources and loop.next[value] is not value:
+                        steps.provide(loop.next[value], after)
         return [values[value] for value in loop.next], list(map(steps.rows, loop.outputs))
 
     def _run_ahead(self, steps: AllSteps, values: dict[Node, Value]) -> None:
@@ -169,11 +187,10 @@ class Plan:
 
             def step(current: list[Any], row: list[Any]) -> Any:
                 known = given | dict(zip([*state, *rows], [*current, *row]))
-                return compute([loop.next[value] for value in state], known), [
-                    known[each] for each in watched
-                ]
+                kept = [known[value] for value in watched]
+                return compute([loop.next[value] for value in state], known), kept
 
-            return jax.lax.scan(step, list(arrays[: len(state)]), [given[node] for node in rows], steps.count)
+            return lax.scan(step, list(arrays[: len(state)]), [given[node] for node in rows], steps.count)
 
         examples = [node.example(steps.count) if node in loop.rows else node.example() for node in nodes]
         results = call(steps.context, trajectory, examples, [values[node] for node in nodes])

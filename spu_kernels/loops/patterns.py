@@ -78,12 +78,12 @@ def _unshaped(node: Node) -> Node:
     return node
 
 
-def _copied_from(node: Node) -> tuple[Node, np.ndarray]:
+def copied_from(node: Node) -> tuple[Node, np.ndarray]:
     """What a node is a reshaped or broadcast copy of, and where in that each element is."""
     inner = _unshaped(node)
     if inner.name != "broadcast_in_dim":
         return inner, np.arange(inner.aval.size).reshape(node.aval.shape)
-    origin, positions = _copied_from(inner.operands[0])
+    origin, positions = copied_from(inner.operands[0])
     added = [
         axis for axis in range(inner.aval.ndim) if axis not in inner.equation.params["broadcast_dimensions"]
     ]
@@ -94,7 +94,7 @@ def _copied_from(node: Node) -> tuple[Node, np.ndarray]:
 
 def _are_same(x: Node, y: Node) -> bool:
     """Once they are broadcast against each other."""
-    (x_origin, x_positions), (y_origin, y_positions) = _copied_from(x), _copied_from(y)
+    (x_origin, x_positions), (y_origin, y_positions) = copied_from(x), copied_from(y)
     return x_origin is y_origin and bool(np.all(x_positions == y_positions))
 
 

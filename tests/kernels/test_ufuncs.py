@@ -93,6 +93,22 @@ def test_short_public_segments_cost_one_comparison_an_element():
     assert cost.bytes <= 1.5 * sk.cost(jax.nn.relu, x, network=slow).bytes
 
 
+@pytest.mark.parametrize("name", [pytest.param("max", marks=pytest.mark.slow), "promised"])
+def test_reduceat_of_many_segments(name):
+    ufunc, x = ASSOCIATIVE[name]
+    x = np.tile(x, (3, 1)).T
+    starts = np.array([*np.random.default_rng(1).integers(21, size=14), 0, 20, 20, 0], np.int32)
+    actual = run_securely(lambda x, at: (ufunc.reduceat(x, at, 1), ufunc.reduceat(x, starts, 1)), x, starts)
+    assert_close(actual, (ufunc.reduceat(x, starts, 1),) * 2)
+
+
+def test_reduceat_does_not_cost_its_elements_times_its_segments():
+    larger, x = ASSOCIATIVE["max"][0], jax.ShapeDtypeStruct((20_000,), np.float32)
+    cost = sk.cost(larger.reduceat, x, jax.ShapeDtypeStruct((2000,), np.int32))
+    assert cost.rounds < 150
+    assert cost.bytes < 20_000 * 2000 * 8
+
+
 def test_a_promise_changes_nothing_in_the_clear():
     def compose(a, b):
         return a + b + a * b
