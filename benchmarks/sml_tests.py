@@ -7,7 +7,7 @@ Each test gets a process and a time limit. The exit status is 1 unless all of th
 """
 
 import argparse
-import importlib.resources
+import importlib.util
 import os
 import subprocess
 import sys
@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[1]
+ON_COMPAT = ["-p", "benchmarks.sml_tests"]
 
 
 def pytest_configure() -> None:
@@ -28,7 +29,7 @@ def pytest_configure() -> None:
 
 
 def run_pytest(arguments: list[str], timeout: float | None = None) -> subprocess.CompletedProcess[str]:
-    wheel = str(importlib.resources.files("sml"))
+    wheel = importlib.util.find_spec("sml").submodule_search_locations[0]
     flags = ["-q", "-p", "no:cacheprovider", "--import-mode=importlib", "--rootdir", wheel, "--tb=short"]
     return subprocess.run(
         [sys.executable, "-m", "pytest", *flags, *arguments],
@@ -49,7 +50,7 @@ def collect(expression: str) -> list[str]:
 
 def run_test(test: str, backend: str, timeout: float) -> tuple[str, str]:
     """Return the test's outcome and its output."""
-    plugin = ["-p", "benchmarks.sml_tests"] if backend == "compat" else []
+    plugin = ON_COMPAT if backend == "compat" else []
     try:
         result = run_pytest([*plugin, test], timeout)
     except subprocess.TimeoutExpired:

@@ -1,5 +1,6 @@
 """`ppd`'s devices. Each leaf of a function's result is an object, which stays where it was computed."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -52,7 +53,7 @@ class _Device:
         for source in dict.fromkeys(leaf.device for leaf in leaves if isinstance(leaf, Object)):
             if source._hosts is not self._hosts:
                 raise UnsupportedError(f"an object on {source.name} dates from before the last ppd.init")
-            leaves = source.replace(leaves, lambda values, source=source: self._fetch(source, values))  # type: ignore[misc]
+            leaves = source.replace(leaves, functools.partial(self._fetch, source))
         return jax.tree.unflatten(tree, leaves)
 
     def _fetch(self, source: "PYU | SPU", values: list[Any]) -> list[Any]:

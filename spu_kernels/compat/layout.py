@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from protocols.errors import ConfigError
+from spu_kernels.cluster import Cluster
 from spu_kernels.compat.devices import PYU, SPU
 from spu_kernels.compat.hosts import Hosts, SimulatedHosts
 from spu_kernels.compat.nodes import Node, pinned_cluster
@@ -20,73 +21,83 @@ _KEYS = {
 _ADD_HELPER = 'add a node to "node_ids" and "spu_internal_addrs", and name it beside them: "helper": "node:2"'
 
 
-def build_devices(
-    nodes_def: Mapping[str, Any],
-    devices_def: Mapping[str, Any],
-    node_id: str | None,
-    options: Mapping[str, Any],
-) -> dict[str, PYU | SPU]:
-    """`node_id` is this process, or None to simulate. Everything is checked before anything connects."""
-    nodes = {key: _node(key, entry) for key, entry in nodes_def.items()}
+class _SPUConfig(NamedTuple):
+    members: list[str]
+    addresses: list[str]
+    helper: str | None
+    settings: Settings
 
-    def party(key: Any) -> str:
-        if not isinstance(key, str) or key not in nodes:
-            raise ConfigError(f"{key!r} is not among the nodes {', '.join(nodes)}")
-        return nodes[key].name
 
-    configs: dict[str, dict[str, Any]] = {kind: {} for kind in _KEYS}
-    for name, entry in sorted(devices_def.items()):
-        refuse_unknown(entry, ("kind", "config"), f"the device {name}")
-        if entry.get("kind") not in _KEYS:
-            raise ConfigError(f"the `kind` of {name} must be PYU or SPU, not {entry.get('kind')!r}")
-        refuse_unknown(entry.get("config", {}), _KEYS[entry["kind"]], f"the `config` of {name}")
-        configs[entry["kind"]][name] = entry.get("config", {})
+class Layout:
+    """The nodes and devices of a cluster file, checked."""
 
-    spus = configs["SPU"]
-    owners = {name: party(config.get("node_id")) for name, config in configs["PYU"].items()}
-    members = {name: list(map(party, config.get("node_ids", ()))) for name, config in spus.items()}
-    helpers = {name: party(config["helper"]) for name, config in spus.items() if "helper" in config}
-    settings = {name: Settings.read(config.get("runtime_config", {})) for name, config in spus.items()}
-    ignored = [key for each in settings.values() for key in each.ignored]
-    ignored += [key for config in spus.values() for key in config if key == "experimental_data_folder"]
-    notice_ignored(dict.fromkeys(ignored))
-
-    hosts: Hosts | SimulatedHosts
-    units: dict[str, Unit] = {}
-    if node_id is None:
-        hosts = SimulatedHosts()
-        for name, each in settings.items():
-            roles = each.simulated_roles(members[name], helpers.get(name))
-            units[name] = SimulatedUnit(*roles, each.arithmetic | dict(options))
-    else:
-        helpers = {
-            name: settings[name].real_helper(members[name], helpers.get(name), _ADD_HELPER) for name in spus
+    def __init__(self, nodes_def: Mapping[str, Any], devices_def: Mapping[str, Any]) -> None:
+        # A party's name becomes part of file names, so "node:0" is called "node-0".
+        self._names = {key: re.sub(r"[^\w.-]", "-", key) for key in nodes_def}
+        self._nodes = {
+            name: Node.read(name, entry if isinstance(entry, Mapping) else {"address": entry})
+            for name, entry in zip(self._names.values(), nodes_def.values())
         }
-        own, used = party(node_id), sorted({*owners.values()}.union(*members.values()))
+        if len(self._nodes) < len(self._names):
+            raise ConfigError("two of the `nodes` have names that differ only in punctuation")
+        self._owners: dict[str, str] = {}
+        self._spus: dict[str, _SPUConfig] = {}
+        ignored: list[str] = []
+        for name, entry in sorted(devices_def.items()):
+            refuse_unknown(entry, ("kind", "config"), f"the device {name}")
+            kind, config = entry.get("kind"), entry.get("config", {})
+            if kind not in _KEYS:
+                raise ConfigError(f"the `kind` of {name} must be PYU or SPU, not {kind!r}")
+            refuse_unknown(config, _KEYS[kind], f"the `config` of {name}")
+            if kind == "PYU":
+                self._owners[name] = self._party(config.get("node_id"))
+                continue
+            self._spus[name] = _SPUConfig(
+                list(map(self._party, config.get("node_ids", ()))),
+                config.get("spu_internal_addrs", []),
+                self._party(config["helper"]) if "helper" in config else None,
+                Settings.read(config.get("runtime_config", {})),
+            )
+            ignored += [*self._spus[name].settings.ignored, *config.keys() & {"experimental_data_folder"}]
+        notice_ignored(dict.fromkeys(ignored))
+
+    def simulate(self, options: Mapping[str, Any]) -> dict[str, PYU | SPU]:
+        units = {
+            name: SimulatedUnit(*settings.simulated_roles(members, helper), settings.session_options(options))
+            for name, (members, _, helper, settings) in self._spus.items()
+        }
+        return self._devices(SimulatedHosts(), units)
+
+    def connect(self, node_id: str, options: Mapping[str, Any]) -> dict[str, PYU | SPU]:
+        """As one real node. Every certificate is checked before anything connects."""
+        own = self._party(node_id)
+        used = sorted({*self._owners.values()}.union(*(spu.members for spu in self._spus.values())))
         if own not in used:
             raise ConfigError(f"no device is on {node_id}")
-        by_name = {node.name: node for node in nodes.values()}
-        everyone = pinned_cluster([by_name[name] for name in used], used[-1], own)
-        clusters = {}
-        for name, config in spus.items():
-            if len(config.get("spu_internal_addrs", ())) != len(members[name]):
-                raise ConfigError(f"`spu_internal_addrs` of {name} needs an address for each of `node_ids`")
-            cluster = pinned_cluster([by_name[member] for member in members[name]], helpers[name], own)
-            clusters[name] = cluster.rerouted(dict(zip(members[name], config["spu_internal_addrs"])))
-        layout = json.dumps([owners, members, helpers])
-        hosts = Hosts(everyone, own, layout, by_name[own].listen, options.get("timeout"))
-        for name, cluster in clusters.items():
-            outsiders = [other for other in used if other not in cluster.names]
-            units[name] = RealUnit(
-                cluster, own, outsiders, hosts.carry, settings[name].arithmetic | dict(options)
-            )
+        clusters = {name: self._cluster(name, own) for name in self._spus}
+        everyone = pinned_cluster([self._nodes[name] for name in used], used[-1], own)
+        placement = json.dumps([self._owners, {name: spu.members for name, spu in self._spus.items()}])
+        hosts = Hosts(everyone, own, placement, self._nodes[own].listen, options.get("timeout"))
+        units = {}
+        for name, spu in self._spus.items():
+            outsiders = [other for other in used if other not in spu.members]
+            session_options = spu.settings.session_options(options)
+            units[name] = RealUnit(clusters[name], own, outsiders, hosts.carry, session_options)
+        return self._devices(hosts, units)
 
-    devices: dict[str, PYU | SPU] = {name: SPU(name, hosts, unit) for name, unit in units.items()}
-    return devices | {name: PYU(name, hosts, owner) for name, owner in owners.items()}
+    def _cluster(self, name: str, own: str) -> Cluster:
+        members, addresses, helper, settings = self._spus[name]
+        helper = settings.real_helper(members, helper, _ADD_HELPER)
+        if len(addresses) != len(members):
+            raise ConfigError(f"`spu_internal_addrs` of {name} needs an address for each of `node_ids`")
+        cluster = pinned_cluster([self._nodes[member] for member in members], helper, own)
+        return cluster.rerouted(dict(zip(members, addresses)))
 
+    def _devices(self, hosts: Hosts | SimulatedHosts, units: Mapping[str, Unit]) -> dict[str, PYU | SPU]:
+        pyus = {name: PYU(name, hosts, owner) for name, owner in self._owners.items()}
+        return {**pyus, **{name: SPU(name, hosts, unit) for name, unit in units.items()}}
 
-def _node(key: str, entry: Any) -> Node:
-    """A party's name becomes part of file names, so "node:0" is called "node-0"."""
-    return Node.read(
-        re.sub(r"[^\w.-]", "-", key), entry if isinstance(entry, Mapping) else {"address": entry}
-    )
+    def _party(self, node_id: Any) -> str:
+        if not isinstance(node_id, str) or node_id not in self._names:
+            raise ConfigError(f"{node_id!r} is not among the nodes {', '.join(self._names)}")
+        return self._names[node_id]

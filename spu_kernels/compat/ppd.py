@@ -8,7 +8,7 @@ import jax
 
 from protocols.errors import ConfigError
 from spu_kernels.compat.devices import PYU, SPU, Object
-from spu_kernels.compat.layout import build_devices
+from spu_kernels.compat.layout import Layout
 
 __all__ = ["device", "get", "init"]
 
@@ -30,8 +30,8 @@ def init(
     for earlier in _devices.values():
         earlier.close()
     _devices.clear()
-    node_id = node_id or os.environ.get("SPU_KERNELS_NODE") or None
-    _devices.update(build_devices(nodes_def, devices_def, node_id, options))
+    layout, node_id = Layout(nodes_def, devices_def), node_id or os.environ.get("SPU_KERNELS_NODE")
+    _devices.update(layout.connect(node_id, options) if node_id else layout.simulate(options))
 
 
 def device(name: str) -> PYU | SPU:

@@ -1,7 +1,7 @@
 """What an SPU configuration means here. Nothing is mapped to weaker security in silence."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -34,12 +34,13 @@ class Settings:
             raise ConfigError(f"`fxp_fraction_bits` must be a whole number, not {bits!r}")
         return cls(protocol, field, int(bits), tuple(given))
 
-    @property
-    def arithmetic(self) -> dict[str, Any]:
-        """The options of a session, apart from who takes part."""
+    def session_options(self, extra: Mapping[str, Any]) -> dict[str, Any]:
+        """All but who takes part. `extra` holds the caller's keywords."""
+        for key in extra.keys() & {"parties", "helper", "party"}:
+            raise ConfigError(f"`{key}` is no keyword here: the cluster definition says who takes part")
         protocol = "plain" if self.protocol == ProtocolKind.REF2K else "masked"
         precision = {"fraction_bits": self.fraction_bits} if self.fraction_bits else {}
-        return {"protocol": protocol, "ring": _RINGS[self.field], **precision}
+        return {"protocol": protocol, "ring": _RINGS[self.field], **precision, **extra}
 
     def simulated_roles(self, names: Sequence[str], helper: str | None) -> tuple[tuple[str, ...], str]:
         """The parties and their helper. Where SPU's protocol has no party to spare, one is added."""

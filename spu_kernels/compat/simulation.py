@@ -18,7 +18,7 @@ class Simulator:
         self.wsize, self.rt_config = wsize, rt_config
         settings = Settings.read(rt_config)
         self._roles = settings.simulated_roles([f"party{rank}" for rank in range(wsize)], None)
-        self._options = settings.arithmetic | options
+        self._options = settings.session_options(options)
         notice_ignored(settings.ignored)
 
     @classmethod

@@ -35,7 +35,7 @@ class SimulatedUnit:
 
     def __init__(self, parties: Sequence[str], helper: str, options: Mapping[str, Any]) -> None:
         self.parties = tuple(parties)
-        parsed = Options.parse(parties=self.parties, helper=helper, **options)
+        parsed = Options.parse(parties=self.parties, helper=helper, **_without(options, "listen", "timeout"))
         kind = Session if options.get("check") else _ForgivingSession
         self.session = kind(parsed, Simulator(len(parties), parsed.helper_rank, parsed.check))
 
@@ -75,6 +75,7 @@ class RealUnit:
         self.parties, self._helper = cluster.names, cluster.helper
         self._party, self._outsiders, self._courier = party, outsiders, courier
         self._arithmetic = {key: options[key] for key in ("ring", "fraction_bits") if key in options}
+        options = _without(options, "check")
         self.session = connect(cluster, party=party, **options) if party in self.parties else None
 
     def share(self, owner: str, arrays: Any, shapes: list[Any]) -> list[Any]:
@@ -113,6 +114,11 @@ class RealUnit:
 
     def _simulate(self) -> Session:
         return simulate(parties=self.parties, helper=self._helper, **self._arithmetic)
+
+
+def _without(options: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    """One script serves simulation and real parties, so each passes over the other's options."""
+    return {name: value for name, value in options.items() if name not in names}
 
 
 Unit = SimulatedUnit | RealUnit

@@ -50,7 +50,7 @@ class Device(sf.SPU):
         nodes = [Node.read(node.get("party"), node) for node in cluster_def.get("nodes", ())]
         self._nodes = sorted(nodes, key=lambda node: node.name)
         self._settings = Settings.read(cluster_def.get("runtime_config", {}))
-        self._options = self._settings.arithmetic | options
+        self._options = self._settings.session_options(options)
         notice_ignored([*self._settings.ignored, *(key for key in link_desc or {} if key in _LINK_TUNING)])
 
         # What SecretFlow reads of an SPU.

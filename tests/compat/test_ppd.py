@@ -74,7 +74,7 @@ SEEN_AT_P2 = [pytest.approx(2 * x * y + 1, abs=1e-4), 1 / 3]
 
 @pytest.mark.parametrize("layout", [{}, {"owners": (3, 4)}, {"members": 2, "protocol": "SEMI2K"}])
 def test_simulation(layout):
-    ppd.init(*cluster_file(**layout))
+    ppd.init(*cluster_file(**layout), timeout=60)
     assert script() == (LEARNT, ["loaded", SEEN_AT_P2])
 
 
@@ -155,5 +155,5 @@ def test_a_node_needs_its_own_key(tmp_path):
 
 if __name__ == "__main__":
     configuration = json.loads(Path(sys.argv[1]).read_text())
-    ppd.init(configuration["nodes"], configuration["devices"])
+    ppd.init(configuration["nodes"], configuration["devices"], check=True)
     print(json.dumps(globals()[sys.argv[2]]()))

@@ -152,3 +152,5 @@ def test_tuning_keys_get_one_notice_and_unknown_keys_an_error():
         Device(definition(), {"recv_timeout": 1})
     with pytest.raises(sk.ConfigError, match="did you mean `helper`"):
         Device(definition() | {"helpers": "bob"})
+    with pytest.raises(sk.ConfigError, match="the cluster definition says"):
+        Device(definition(), helper="bob")
