@@ -9,5 +9,5 @@ from hal.integers.bitwise import (
     population_count,
     reduce_bits,
 )
-from hal.integers.division import divide, remainder
+from hal.integers.division import divide, floor_divide, modulo, remainder
 from hal.integers.shifts import reinterpreted, shift_left, shift_right_arithmetic, shift_right_logical

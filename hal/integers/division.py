@@ -11,6 +11,7 @@ import numpy as np
 import hal
 from hal.encoding import map_public, ring_constant
 from hal.integers.binary import bit_length_marks, significant_bits, to_bits, value_bounds, weighted_sum
+from hal.integers.bitwise import bitwise_and
 from hal.operation import elementwise
 from hal.value import BOOL, Value, secret
 from protocols.interface import Fraction
@@ -36,6 +37,25 @@ def divide(x: Value, y: Value) -> Value:
 def remainder(x: Value, y: Value) -> Value:
     """With the sign of x. As in XLA, x % 0 is x."""
     return _divide(x, y)[1]
+
+
+@elementwise(np.floor_divide)
+def floor_divide(x: Value, y: Value) -> Value:
+    """Of up to 32 bits, by a positive constant. Adding a multiple of it saves finding the sign of x."""
+    (low, high), divisor = value_bounds(x), value_bounds(y)[0]
+    lowest = low // divisor
+    raised = hal.cast(hal.cast(x, _SIGNED) - lowest * divisor, _UNSIGNED)
+    quotient = divide_magnitudes(raised, hal.cast(y, _UNSIGNED)) + lowest
+    return hal.cast(hal.assume(quotient, lowest, high // divisor), x.dtype)
+
+
+@elementwise(np.mod)
+def modulo(x: Value, y: Value) -> Value:
+    """Likewise, and never negative."""
+    divisor = value_bounds(y)[0]
+    if divisor.bit_count() == 1:
+        return bitwise_and(x, x.dtype.type(divisor - 1))
+    return hal.assume(hal.wrap(x) - floor_divide(x, y) * y, 0, divisor - 1)
 
 
 def _divide(x: Value, y: Value) -> tuple[Value, Value]:

@@ -55,4 +55,4 @@ def jax_function(jaxpr: Any) -> str | None:
     """As "jax.name", the function that a closed jaxpr was traced from, if it is one of JAX's own."""
     origin = getattr(jaxpr.jaxpr.debug_info, "func_src_info", None) or ""
     name, _, place = origin.partition(" at ")
-    return f"jax.{name}" if place.startswith(_JAX) else None
+    return f"jax.{name.lstrip('_')}" if place.startswith(_JAX) else None

@@ -13,10 +13,12 @@ from hal import Value, integers, rounding
 from hal.integers import bitcasts
 from hal.integers.bitcasts import FloatFormat
 from spu_kernels.frontend.arrays import hal_dtype
+from spu_kernels.frontend.fingerprint import fingerprint
 from spu_kernels.frontend.interpreter import unsupported
 from spu_kernels.frontend.lowering import lowered
-from spu_kernels.frontend.rules import rule
+from spu_kernels.frontend.rules import SHORTCUTS, rule
 from spu_kernels.kernels.elementwise import without_parameters
+from spu_kernels.structure import ArrayType
 
 _OPERATIONS: dict[str, Callable[..., Value]] = {
     "not": integers.bitwise_not,
@@ -38,6 +40,31 @@ for _name, _operation in _OPERATIONS.items():
 @rule("rem")
 def remainder(x: Value, y: Value, **_: Any) -> Value:
     return integers.remainder(x, y) if x.is_integer else rounding.remainder(x, y)
+
+
+def _by_positive_constant(
+    function: Callable[..., Any], operation: Callable[..., Value]
+) -> Callable[..., Any]:
+    """For `x // 7` and `x % 7`, which JAX rounds towards zero first and then corrects."""
+
+    def shortcut(equation: Any, *operands: Value) -> list[Value] | None:
+        if len(operands) != 2 or not all(each.is_integer for each in operands):
+            return None
+        x, y = operands
+        if not (x.is_secret and x.dtype.itemsize < 8 and y.is_constant and not y.ndim):
+            return None
+        types = [ArrayType(atom.aval.shape, atom.aval.dtype, atom.aval.weak_type) for atom in equation.invars]
+        jaxs = jax.make_jaxpr(function)(*(each.example() for each in types)).eqns[-1]
+        is_jaxs = len({fingerprint(each.params.get("jaxpr")).program for each in (jaxs, equation)}) == 1
+        if is_jaxs and equation.outvars[0].aval.dtype == x.dtype and 0 < y.data <= np.iinfo(x.dtype).max:
+            return [operation(x, hal.cast(y, x.dtype))]
+        return None
+
+    return shortcut
+
+
+SHORTCUTS["floor_divide"] = _by_positive_constant(jnp.floor_divide, integers.floor_divide)
+SHORTCUTS["remainder"] = _by_positive_constant(jnp.remainder, integers.modulo)
 
 
 @rule("round")

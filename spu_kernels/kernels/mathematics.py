@@ -1,11 +1,10 @@
 """Division, powers and the other functions of real numbers."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import hal
 from hal import Value, functions
-from spu_kernels.frontend.interpreter import CALLS
+from spu_kernels.frontend.lowering import steps_within
 from spu_kernels.frontend.rules import SHORTCUTS, rule
 from spu_kernels.kernels.elementwise import without_parameters
 
@@ -29,22 +28,13 @@ def integer_pow(x: Value, *, y: int, **_: Any) -> Value:
     return functions.integer_power(x, y)
 
 
-def _steps(equation: Any) -> Iterator[str]:
-    """The primitives that a call comes down to, but for casts and broadcasts."""
-    name = equation.primitive.name
-    if name in CALLS:
-        body = equation.params[CALLS[name]]
-        for inner in getattr(body, "jaxpr", body).eqns:
-            yield from _steps(inner)
-    elif name not in ("convert_element_type", "broadcast_in_dim"):
-        yield name
-
-
 def _logaddexp(equation: Any, *operands: Value) -> list[Value] | None:
     """JAX's own, as in softplus, is one curve. Step by step it would subtract two infinities."""
-    is_jax = " ".join(_steps(equation)) == "max sub ne add abs neg exp log1p add select_n"
+    is_jax = " ".join(steps_within(equation)) == "max sub ne add abs neg exp log1p add select_n"
     if not (is_jax and len(operands) == 2 and any(x.is_secret for x in operands)):
         return None
+    if any(x.ndim not in (0, equation.outvars[0].aval.ndim) for x in operands):
+        return None  # under vmap, axes need not line up from the right
     return [functions.logaddexp(*(hal.cast(x, hal.REAL) for x in operands))]
 
 

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from hal import Value
 from spu_kernels.frontend.arrays import is_complex
-from spu_kernels.frontend.lowering import apply_typed, lowered
+from spu_kernels.frontend.lowering import apply_typed, lowered, steps_within
 from spu_kernels.frontend.rules import SHORTCUTS, rule
 
 _ANGLES = (np.arange(12) + 0.5) * np.pi / 12
@@ -108,6 +108,8 @@ def _instead_of_jaxs(function: Callable[[Array], Any]) -> Callable[..., list[Val
     def shortcut(equation: Any, *operands: Value) -> list[Value] | None:
         aval = equation.invars[-1].aval
         if not operands[-1].is_secret or is_complex(aval.dtype):
+            return None
+        if "transpose" in steps_within(equation):  # vmap has moved an axis
             return None
         return apply_typed(function, operands[-1:], [aval])
 

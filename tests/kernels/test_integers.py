@@ -82,7 +82,18 @@ def test_division_by_public_numbers(dtype, ring, x64):
     x, y = pairs(dtype)
 
     def quotients(x):
-        return lax.div(x, y), lax.rem(x, y), x // 10, x % 8, (x * 5) // 1, (x % 7) // 2, lax.div(y, x % 5)
+        return (
+            lax.div(x, y),
+            lax.rem(x, y),
+            x // 10,
+            x % 8,
+            x % 10,
+            (x * 3) % 127,
+            x // 127,
+            (x * 5) // 1,
+            (x % 7) // 2,
+            lax.div(y, x % 5),
+        )
 
     assert_matches_jax(quotients, x, ring=ring)
 
@@ -110,6 +121,7 @@ def test_public_divisors_are_cheap():
     x = jax.ShapeDtypeStruct((1000,), np.int32)
     by_public, by_secret = sk.cost(lambda x: lax.div(x, 7), x), sk.cost(lax.div, x, x)
     assert by_public.rounds <= 10 and by_secret.rounds <= 32
+    assert sk.cost(lambda x: (x // 7, x % 7, x % 2), x).rounds <= 5
     assert by_public.bytes < by_secret.bytes / 4
 
 
