@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import json
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
@@ -20,8 +19,8 @@ from spu_kernels.connection import open_transport
 _TIMEOUT = 6.0  # so that an absent party is reported in half a minute
 _PINGS = 7
 # A link is sent ever more until that takes long enough to time.
-_PROBE_BYTES = (1 << 18, 1 << 20, 1 << 22, 1 << 24, 1 << 26)
-_PROBE_SECONDS = 0.1
+_PROBE_BYTES = (1 << 18, 1 << 20, 1 << 22, 1 << 24, 1 << 25)
+_PROBE_SECONDS = 0.3
 _WORD = np.zeros(8, np.uint8)
 
 
@@ -96,7 +95,7 @@ def _measure(transport: Transport, link: Link) -> list[float]:
 
 
 def _round_trips(rank: int, link: Link, size: int) -> Conversation:
-    """The usual time that `size` bytes and a short answer take."""
+    """The least time that `size` bytes and a short answer take."""
     sender, receiver = link
     payload, times = np.zeros(size, np.uint8), []
     for _ in range(_PINGS if size == _WORD.size else 1):
@@ -104,7 +103,7 @@ def _round_trips(rank: int, link: Link, size: int) -> Conversation:
         yield Exchange({link: size}, {receiver: [payload]} if rank == sender else {})
         yield Exchange({(receiver, sender): _WORD.size}, {sender: [_WORD]} if rank == receiver else {})
         times.append(time.perf_counter() - began)
-    return statistics.median(times)
+    return min(times)
 
 
 def _print_links(cluster: Cluster, figures: list[list[float]]) -> None:
