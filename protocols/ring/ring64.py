@@ -12,6 +12,11 @@ def _multiply_high(x: np.uint64, y: np.uint64) -> np.uint64:
     return high(multiply(widen(x), y))
 
 
+@elementwise("uint64(uint64, uint64, uint64)")
+def _add_product(total: np.uint64, x: np.uint64, y: np.uint64) -> np.uint64:
+    return total + x * y
+
+
 @elementwise("uint64(uint64, int64)")
 def _encode(float_bits: np.uint64, fraction_bits: int) -> np.uint64:
     mantissa, exponent = round_scaled(float_bits, fraction_bits)
@@ -40,6 +45,12 @@ class _Ring64(IntegerRing):
 
     def multiply(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.asarray(np.multiply(x, y))
+
+    def sum_of_products(self, *factors: np.ndarray) -> np.ndarray:
+        total = self.multiply(factors[0], factors[1])
+        for x, y in zip(factors[2::2], factors[3::2], strict=True):
+            total = _add_product(total, x, y, total if x.shape == y.shape == total.shape else None)
+        return total
 
     def sum(self, x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
         return np.asarray(np.add.reduce(x, axis=axes))
