@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import scipy.special
@@ -13,7 +14,7 @@ from hal.encoding import to_secret
 from hal.functions.curves import accuracy, evaluate, inner_scale, saturating, tails, with_tails
 from hal.functions.fitting import Curve
 from hal.functions.floating import LN2, log_reach, logarithm, normalise, powers_of
-from hal.functions.limbs import digits, rounded_to, times_entries
+from hal.functions.limbs import digits, magnitude, rounded_to, times_entries
 from hal.operation import elementwise
 from hal.value import REAL, Value, assume, secret
 
@@ -110,6 +111,9 @@ def _softplus(x: np.ndarray) -> np.ndarray:
 def logaddexp(x: Value, y: Value) -> Value:
     """y + log(1 + exp(x - y)), which is x or y in the tails."""
     context, difference = x.context, to_secret(x - y)
+    if not any(difference.huge):  # it may be up to twice the limit
+        widest = sum(magnitude(to_secret(each, difference.scale)) for each in (x, y))
+        difference = replace(difference, bounds=(-widest, widest))
     reach = math.ceil(log_reach(context))
     inside = rounded_to(evaluate(difference, Curve(_softplus, -reach - 1, reach + 1), accuracy(context)))
     below, above = tails(difference, -reach, reach + 1, 1)

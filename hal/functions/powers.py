@@ -137,8 +137,8 @@ def _general_power(x: Value, y: Value) -> Value:
         exponent = wide_product(log, kept, context.fraction_bits) if y.is_secret else log * kept
     else:
         is_zero = hal.equal(x, 0)
-        exponent = y * hal.evaluate_public(context, lambda x: np.log(np.where(x == 0, 1, np.abs(x))), [x])
-    size = exponential(to_secret(exponent))
+        exponent = y * hal.evaluate_public(context, lambda x: np.log2(np.where(x == 0, 1, np.abs(x))), [x])
+    size = exponential(to_secret(exponent), base=None if x.is_secret else 2)  # so that 2^n is exact
     vanishes = is_zero & ~hal.equal(y, 0)
     flips = (x < 0) & _is_odd(y)
     return hal.select(vanishes, 0.0, size) * (1 - 2 * hal.cast(flips, REAL))

@@ -90,7 +90,7 @@ def test_a_shared_divisor_is_cheaper_and_keeps_small_quotients_exact():
 def test_round_numbers_give_round_answers():
     def function(zero, squares):
         flat = jnp.tanh(zero), jnp.sin(zero), jnp.log(zero + 1), jnp.exp(zero) - 1, nn.sigmoid(zero) - 0.5
-        return jnp.stack([*flat, jnp.sqrt(squares) - np.arange(500) % 10, jnp.exp2(zero + 3) - 8])
+        return jnp.stack([*flat, jnp.sqrt(squares) - np.arange(500) % 10, 2.0 ** (zero + 3) - 8])
 
     errors = sk.secure(function)(np.zeros(500, np.float32), (np.arange(500, dtype=np.float32) % 10) ** 2)
     assert np.mean(errors != 0, axis=1).max() < 0.08
@@ -206,6 +206,10 @@ def test_gradients():
 
 def test_softplus_is_one_curve():
     assert sk.cost(nn.softplus, grid(0, 100)).rounds <= sk.cost(jnp.tanh, grid(0, 100)).rounds + 1
+
+
+def test_logaddexp_of_opposite_ends_of_the_range():
+    assert_matches_jax(jnp.logaddexp, f32(1.7e13, -1.7e13), f32(-1.7e13, 1.7e13))
 
 
 def adam(gradient):
