@@ -8,6 +8,7 @@ from jax import lax
 
 import spu_kernels as sk
 from spu_kernels.frontend import compiler
+from tests.rpc.parties import in_threads, new_cluster
 from tests.support import assert_close, assert_matches_jax, grid
 
 X, RATE = grid(0, 256), np.float32(0.5)
@@ -39,6 +40,36 @@ def test_an_invariant_is_masked_once():
 
     w, x = jax.ShapeDtypeStruct((64, 64), np.int32), jax.ShapeDtypeStruct((64,), np.int32)
     assert sk.cost(iterate, w, x).bytes < 5000 * 64 * 32
+
+
+def halve(x, condition=lambda holds: holds):
+    return lax.while_loop(lambda v: condition(v > 0.1), lambda v: v / 2, x)
+
+
+def test_real_parties_run_loops_together():
+    cluster = new_cluster()
+
+    def loops(x, rate):
+        return relax(400)(x, rate), halve(rate), halve(rate, sk.reveal)
+
+    def play(name):
+        with sk.connect(cluster, party=name, max_loop_steps=3) as mpc:
+            return mpc.reveal(mpc.run(loops, *mpc.input("alice", lambda: (X, RATE))))
+
+    for results in in_threads(play):
+        assert_close(results, loops(X, RATE))
+
+
+def test_no_real_party_gets_the_result_of_an_unfinished_loop():
+    cluster = new_cluster()
+
+    def play(name):
+        with sk.connect(cluster, party=name, max_loop_steps=2) as mpc:
+            return mpc.run(halve, mpc.input("alice", lambda: RATE))
+
+    errors = in_threads(play)
+    assert all(isinstance(error, sk.ConfigError | sk.PartyError) for error in errors)
+    assert any("max_loop_steps=2" in str(error) for error in errors)
 
 
 @pytest.mark.slow

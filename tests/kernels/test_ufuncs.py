@@ -118,9 +118,9 @@ def test_a_promise_changes_nothing_in_the_clear():
 
     promised, x = sk.frompyfunc(compose, 2, 1, associative=True), REALS[:3]
     expected = jax.jit(lambda x: uses(jnp.frompyfunc(compose, 2, 1), x))(x)
-    assert_close(jax.jit(lambda x: uses(promised, x))(x), expected)
+    assert_close(jax.device_get(jax.jit(lambda x: uses(promised, x))(x)), expected)
     assert_close(run_securely(lambda x: uses(promised, x), x), expected)
-    assert_close(promised(x, x), compose(x, x))
+    assert_close(np.asarray(promised(x, x)), compose(x, x))
 
 
 def test_a_promised_function_may_use_a_secret():
