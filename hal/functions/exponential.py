@@ -85,7 +85,9 @@ def _log(x: Value, mask: float = 0.0) -> Value:
         return rounded_to(evaluate(x, Curve(np.log, 1.0, 4.0), accuracy(context, 1)))
     finite, direction = infinity.split(x) if any(x.huge) else (x, 0)
     number = normalise(finite, signed=False)
-    result = rounded_to(logarithm(number, 1, at_zero=-(context.fraction_bits + 3) * LN2))
+    at_zero = -(context.fraction_bits + 3) * LN2
+    # Left to itself, a negative x would give a result that shows its size.
+    result = hal.select(x < 0, at_zero, rounded_to(logarithm(number, 1, at_zero)))
     if not (mask or any(x.huge)):
         return result
     side = hal.select(number.is_zero, 2 * direction - 1, 0)

@@ -80,7 +80,10 @@ def power_curve(exponent: float, parity: int, step: int = 1) -> Curve:
 
 
 def root(x: Value, exponent: float, parity: int = 0, factor: float = 1.0, extra: int = 0) -> Value:
-    """factor * x^exponent, for an exponent from -3 to 2, with `extra` fraction bits. Zero gives zero."""
+    """factor * x^exponent, for an exponent from -3 to 2, with `extra` fraction bits. Zero gives zero.
+
+    With no parity, so does a negative x.
+    """
     context, step = x.context, 2 if abs(exponent) == 0.5 else 1
     parity *= x.bounds[0] < 0
     number = normalise(x, bool(parity), step)
@@ -89,7 +92,9 @@ def root(x: Value, exponent: float, parity: int = 0, factor: float = 1.0, extra:
     power = evaluate(number.mantissa, power_curve(exponent, parity, step), accuracy(context, extra))
     factors = factor * powers_of(2, exponent * number.exponents)
     factors[0] = 0
-    [result] = times_entries(rounded_to(power, scale), number.code, factors, [context.fraction_bits + extra])
+    # Left to itself, a negative x would give a result that shows its size. The code is not needed yet.
+    code = hal.to_secret(secret(context, number.code, hal.BOOL) & (bool(parity) or x >= 0)).data
+    [result] = times_entries(rounded_to(power, scale), code, factors, [context.fraction_bits + extra])
     largest = np.abs(factors).max() * 2 ** (1 + spread * (exponent > 0))
     return assume(result, -largest if parity or factor < 0 else 0, largest)
 

@@ -244,5 +244,12 @@ def test_the_check_explains(function, x, message):
         sk.secure(function)(f32(x))
 
 
+def test_a_negative_argument_does_not_show_in_a_root_or_a_logarithm():
+    x = -np.geomspace(STEP, 1e13, 300, dtype=np.float32)
+    results = sk.secure(lambda x: (jnp.sqrt(x), lax.rsqrt(x), jnp.log(x)), check=False)(x)
+    assert [len(np.unique(result)) for result in results] == [1, 1, 1]
+    assert not results[0].any()
+
+
 def test_what_where_discards_raises_nothing():
     assert_matches_jax(lambda x: jnp.where(x > 0, jnp.log(x) / jnp.sqrt(x), 0), f32(0, -1, 2))
