@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -rs
+# Without a Docker engine, the Compose tests are selected only so that they say why they are skipped.
+QUICK = not slow $(shell docker info >/dev/null 2>&1 || echo or docker)
 
 .PHONY: demo test test-slow lint
 
@@ -8,10 +11,11 @@ demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -rs -n auto --dist worksteal -m "not slow"
+	$(PYTEST) -n auto --dist worksteal -m "$(QUICK)"
 
 test-slow: $(VENV)/.test
-	$(BIN)/python -m pytest -q -rs -n auto --dist worksteal -m slow
+	$(PYTEST) -n auto --dist worksteal -m slow --ignore tests/rpc/test_scale.py
+	$(PYTEST) tests/rpc/test_scale.py  # alone: it needs 12 GiB, and counts rounds by waiting for quiet
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
