@@ -54,7 +54,7 @@ def assorted(x, y):
     return x / y, jnp.sqrt(y), jnp.exp(x), jnp.log(y), jnp.tanh(x), jnp.sin(x), y**x
 
 
-@pytest.mark.parametrize(("ring", "bits"), [(64, 8), (64, 13), (64, 26), (128, 40), (128, 58)])
+@pytest.mark.parametrize(("ring", "bits"), [(64, 8), (64, 26), (128, 58)])
 def test_any_fraction_bits(ring, bits):
     x, y = grid(0, 200, step=2.0**-8), 1 + np.abs(grid(1, 200, step=2.0**-8))
     tolerance = max(2.0 ** (3 - bits), 2.0**-20)

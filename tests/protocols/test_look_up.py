@@ -15,7 +15,12 @@ from tests.protocols.test_ring import integers, sample
 FEW_BYTES, FEW_ROUNDS = Network(0, 1), Network(1e6, 1e9)
 settings = pytest.mark.parametrize(
     ("ring", "protocol", "parties"),
-    [(RING64, Masked, 3), (RING128, Masked, 3), (RING64, Masked, 4), (RING64, Plain, 3)],
+    [
+        (RING64, Masked, 3),
+        pytest.param(RING128, Masked, 3, marks=pytest.mark.slow),
+        pytest.param(RING64, Masked, 4, marks=pytest.mark.slow),
+        (RING64, Plain, 3),
+    ],
 )
 
 

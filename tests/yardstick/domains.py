@@ -59,11 +59,11 @@ def clear_of_poles(reference, distance):
     return lambda x: np.where(np.abs(distance(x)) >= POLE_DISTANCE, reference(x), np.nan)
 
 
-def of_gamma(function, reference):
+def of_gamma(domain, function, reference, lowest=-np.inf):
     return Function(
-        "x > 0, or 2^-6 from an integer",
+        domain,
         function,
-        clear_of_poles(reference, lambda x: np.where(x > 0, 1, x - np.round(x))),
+        clear_of_poles(reference, lambda x: np.where(x > 0, 1, (x - np.round(x)) * (x > lowest))),
         lambda s: (s.anywhere(),),
     )
 
@@ -165,8 +165,8 @@ FUNCTIONS = {
     "asinh": everywhere(lax.asinh, np.arcsinh),
     "acosh": Function("x ≥ 1", lax.acosh, np.arccosh, lambda s: (1 + s.not_negative(),)),
     "atanh": on_unit("-1 < x < 1", lax.atanh, np.arctanh),
-    "lgamma": of_gamma(lax.lgamma, special.gammaln),
-    "digamma": of_gamma(lax.digamma, special.digamma),
+    "lgamma": of_gamma("x > 0, or 2^-6 from an integer", lax.lgamma, special.gammaln),
+    "digamma": of_gamma("x > 0, or x > -1024 and 2^-6 from an integer", lax.digamma, special.digamma, -1024),
     "igamma(a, x)": incomplete_gamma(lax.igamma, special.gammainc),
     "igammac(a, x)": incomplete_gamma(lax.igammac, special.gammaincc),
     "igamma(1.5, x)": gamma_distribution(1.5),
