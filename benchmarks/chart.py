@@ -23,7 +23,8 @@ def draw(results: Results, path: Path) -> None:
             bars, [f"{value:.1f}" if value < 10 else f"{value:.0f}" for value in values], padding=2, size=8
         )
         panel.axvline(1, color="black", linewidth=0.8)
-        panel.set(title=f"{title}\nmedian {median:.1f}×", xscale="log")
+        panel.set_title(f"{title}\nmedian {median:.1f}×", size=11)
+        panel.set_xscale("log")
         panel.set_xlim(min(0.8, min(values) / 3) if min(values) < 1 else 0.8, 3 * max(values))
         panel.xaxis.set_major_formatter("{x:g}×")
         panel.tick_params(axis="x", which="minor", labelbottom=False)
