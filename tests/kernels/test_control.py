@@ -57,6 +57,7 @@ def test_a_revealed_predicate_runs_one_branch(options):
 
 
 @every_protocol
+@pytest.mark.slow
 def test_scan(options, either_way):
     def recurrent(w, xs):
         def step(state, row):
@@ -210,6 +211,7 @@ def test_reveal_before_and_after_a_vmapped_branch():
     assert_matches_jax(jax.vmap(around), X)
 
 
+@pytest.mark.slow
 def test_infinities_that_a_loop_makes_in_public(either_way):
     masks = np.where(np.tri(6, 3, dtype=bool), 0, -np.inf).astype(np.float32)
 
@@ -242,6 +244,7 @@ def test_a_secret_number_of_steps():
     assert_matches_jax(power, X, np.int32(2), max_loop_steps=4)
 
 
+@pytest.mark.slow
 def test_a_while_loop_with_a_constant_count_has_an_exact_cost():
     def counted(x):
         return lax.while_loop(lambda s: s[0] < 2000, lambda s: (s[0] + 2, s[1] * x + 1), (0, x))
@@ -250,6 +253,7 @@ def test_a_while_loop_with_a_constant_count_has_an_exact_cost():
     assert not sk.cost(counted, X[2]).estimated
 
 
+@pytest.mark.slow
 def test_random_choices_by_secret_weights():
     def choices(x):
         key = jax.random.PRNGKey(4)

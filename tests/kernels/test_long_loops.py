@@ -46,6 +46,7 @@ def halve(x, condition=lambda holds: holds):
     return lax.while_loop(lambda v: condition(v > 0.1), lambda v: v / 2, x)
 
 
+@pytest.mark.slow
 def test_real_parties_run_loops_together():
     cluster = new_cluster()
 

@@ -86,6 +86,7 @@ def test_a_loop_too_large_for_memory_runs_in_parts(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", PARALLEL)
+@pytest.mark.slow
 def test_rounds_do_not_follow_the_length(name):
     cost = sk.cost(PARALLEL[name], jax.ShapeDtypeStruct((3000,), np.float32))
     assert cost.rounds < 100

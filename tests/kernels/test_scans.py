@@ -98,5 +98,6 @@ def test_cumlogsumexp():
     assert_matches_jax(scans, grid(3, 3, 21, scale=30))
 
 
+@pytest.mark.slow
 def test_cumlogsumexp_of_many_equal_terms():
     assert_matches_jax(lax.cumlogsumexp, np.zeros(3000, np.float32))

@@ -41,9 +41,12 @@ PRODUCTS = {
     "dense axis": ((4, 5, 2), (), (), 2, (5, 3), (([1], [0]), ([], []))),
     "no sparse axis": ((3, 2), (3,), (3,), 0, (3, 4), (([0], [0]), ([], []))),
 }
+COMMON = ("matrix", "batch", "shared pattern", "dense axis")
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize(
+    "name", [name if name in COMMON else pytest.param(name, marks=pytest.mark.slow) for name in PRODUCTS]
+)
 def test_dot_general(name):
     shape, index_batch, data_batch, sparse_rank, dense_shape, numbers = PRODUCTS[name]
     indices = pattern(shape, index_batch, sparse_rank)
@@ -64,6 +67,7 @@ def test_dot_general(name):
 
 
 @every_protocol
+@pytest.mark.slow
 def test_squeeze_transpose_and_todense(options):
     def reshaped(indices, data):
         matrix = sparse.BCOO((data, indices), shape=(4, 1, 5))
@@ -73,6 +77,7 @@ def test_squeeze_transpose_and_todense(options):
     assert_matches_with_either_pattern(reshaped, pattern((4, 1, 5), (), 3), grid(3, 6), **options)
 
 
+@pytest.mark.slow
 def test_fromdense_pads_and_cuts():
     def stored(x):
         matrices = [

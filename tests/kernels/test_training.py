@@ -70,6 +70,7 @@ def test_adam_loses_no_more_than_a_point_of_accuracy(optimizer, epochs, options)
     assert secure >= plain - 0.01
 
 
+@pytest.mark.slow
 def test_an_epsilon_that_encodes_as_zero_is_explained():
     images, labels = digits()[0]
     with pytest.raises(sk.RangeError, match=r"(?s)(?=.*eps)(?=.*ring=128, fraction_bits=40)"):

@@ -36,7 +36,7 @@ SEQUENTIAL = {
     "unequal weights": (jnp.frompyfunc(lambda a, b: a + 2 * b + 1, 2, 1), INTEGERS),
 }
 UFUNCS = ASSOCIATIVE | SEQUENTIAL
-COMMON = ("add", "max", "promised", "digits")
+COMMON = ("max", "digits")
 
 
 def every_method(ufunc, x, at, starts):
@@ -102,6 +102,7 @@ def test_reduceat_of_many_segments(name):
     assert_close(actual, (ufunc.reduceat(x, starts, 1),) * 2)
 
 
+@pytest.mark.slow
 def test_reduceat_does_not_cost_its_elements_times_its_segments():
     larger, x = ASSOCIATIVE["max"][0], jax.ShapeDtypeStruct((20_000,), np.float32)
     cost = sk.cost(larger.reduceat, x, jax.ShapeDtypeStruct((2000,), np.int32))
