@@ -22,7 +22,7 @@ def _scaled_bessel(x: Array, order: int) -> Array:
     weights = np.cos(order * _ANGLES) / len(_ANGLES) * 16  # large enough to encode well
     near = jnp.exp(jnp.minimum(x, _ASYMPTOTIC_FROM)[..., None] * (np.cos(_ANGLES) - 1)) @ weights / 16
     root = lax.rsqrt(jnp.maximum(x, _ASYMPTOTIC_FROM))
-    series = 1.0
+    series: Array | float = 1.0
     for k in (3, 2, 1):
         series = 1 + series * (root * root) * (((2 * k - 1) ** 2 - 4 * order) / (8 * k))
     return jnp.where(x < _ASYMPTOTIC_FROM, near, series * root / np.sqrt(2 * np.pi)).astype(x.dtype)

@@ -13,7 +13,7 @@ WIDTHS = pytest.mark.parametrize(
     ("dtype", "ring"),
     [
         pytest.param(dtype, ring, marks=() if (dtype, ring) in quick else SLOW)
-        for quick in [{("int8", 64), ("int32", 64), ("uint64", 64), ("int64", 128)}]
+        for quick in [{("int32", 64), ("uint64", 64), ("int8", 128)}]
         for dtype in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
         for ring in (64, 128)
     ],

@@ -9,6 +9,7 @@ from jax import lax
 import spu_kernels as sk
 from tests.support import assert_close, assert_matches_jax, every_protocol, grid, run_securely
 
+pytestmark = pytest.mark.filterwarnings("error::spu_kernels.PrecisionWarning")
 SLOW = pytest.mark.slow
 SCALES = pytest.mark.parametrize("scale", [1, *(pytest.param(s, marks=SLOW) for s in (2.0**-6, 2.0**30))])
 

@@ -60,5 +60,5 @@ NOT_CALLED = {
         lax.pmin lax.ppermute lax.precv lax.pshuffle lax.psend lax.psum lax.psum_scatter lax.pswapaxes
         lax.ragged_all_to_all lax.with_sharding_constraint
     """,
-    "They wrap other functions, and have tests of their own": "numpy.frompyfunc numpy.vectorize lax.composite",
+    "They only wrap other functions": "numpy.frompyfunc numpy.vectorize lax.composite",
 }

@@ -145,8 +145,8 @@ nn.add("scaled_matmul", d.CUBE, d.CUBE, d.CUBE[..., :1], d.CUBE[..., :1])
 nn.add("scaled_dot_general", d.CUBE, d.CUBE, (((2,), (2,)), ((0,), (0,))))
 
 special.elementwise(
-    """dawsn digamma entr erf erfc erfcx erfinv exp1 expi expit factorial fresnel gamma gammaln gammasgn i0 i0e
-    i1 i1e log_ndtr loggamma logit ndtr ndtri sici spence wofz""",
+    """dawsn digamma entr erf erfc erfcx erfinv exp1 expi expit factorial fresnel gamma gammaln gammasgn i0
+    i0e i1 i1e log_ndtr loggamma logit ndtr ndtri sici spence wofz""",
     d.POINTS,
 )
 special.elementwise(

@@ -43,8 +43,8 @@ for dtype in (bool, np.uint8, np.int32, np.float16):
     main.elementwise("astype", d.POINTS, dtype)
 
 _REDUCTIONS = """all amax amin any argmax argmin average count_nonzero cumprod cumsum cumulative_prod
-    cumulative_sum max mean median min nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin
-    nanprod nanstd nansum nanvar prod ptp std sum var argsort sort diff gradient trapezoid unwrap"""
+    cumulative_sum max mean median min nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian
+    nanmin nanprod nanstd nansum nanvar prod ptp std sum var argsort sort diff gradient trapezoid unwrap"""
 main.add(_REDUCTIONS, d.MATRIX, axis=1)
 main.add("argmax argsort cumprod max mean median prod sort var", d.TABLE, axis=0)
 main.add("argmax argsort cumsum max mean sum", d.MASK, axis=1)
@@ -57,8 +57,8 @@ main.add("percentile nanpercentile", d.MATRIX, 25, axis=1, method="nearest")
 main.add("partition argpartition", d.VECTOR, 3)
 main.add(
     """array asarray atleast_1d atleast_2d atleast_3d copy corrcoef cov diag diagflat diagonal ediff1d flip
-    fliplr flipud matrix_transpose ones_like ravel rot90 sort_complex squeeze trace transpose tril triu unstack
-    zeros_like histogram_bin_edges""",
+    fliplr flipud matrix_transpose ones_like ravel rot90 sort_complex squeeze trace transpose tril triu
+    unstack zeros_like histogram_bin_edges""",
     d.MATRIX,
 )
 main.add("expand_dims roll rollaxis tile", d.MATRIX, 1)

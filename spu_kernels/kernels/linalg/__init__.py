@@ -55,6 +55,11 @@ def _scaled(
     return [scale.multiply(x) if flag else hal.rounded(x) for x, flag in zip(results, proportional)]
 
 
+def _any_basis(vectors: Value) -> Value:
+    """Rounding may choose another basis for a repeated value. The observer is not to warn of that."""
+    return hal.check.observe(vectors, hal.check.by_lane(np.copy, discrete=True), [vectors])
+
+
 def _unless_empty(kernel: Callable[..., list[Value]]) -> Callable[..., list[Value]]:
     """A matrix with no elements has nothing secret about it."""
 
@@ -110,7 +115,8 @@ def eigh(a: Value, *, aval: Any, lower: bool, subset_by_index: Any = None, **_: 
         vectors, values = rotations.eigh(jnp.where(is_given, a, a.conj().mT), step)
         return vectors[..., subset], values[..., subset]
 
-    return _scaled(of_triangle, a, aval, 2, [False, True])
+    vectors, values = _scaled(of_triangle, a, aval, 2, [False, True])
+    return [_any_basis(vectors), values]
 
 
 @rule("svd")
@@ -129,4 +135,5 @@ def svd(
         return jnp.where(values < 16 * spread * step, 0, values), vectors if compute_uv else []
 
     values, *vectors = _scaled(decompose, a, aval, 2, [True, False, False])
-    return [hal.select(values < (1 + spread / 2) * 2.0**-context.fraction_bits, 0.0, values), *vectors]
+    is_noise = values < (1 + spread / 2) * 2.0**-context.fraction_bits
+    return [hal.select(is_noise, 0.0, values), *map(_any_basis, vectors)]

@@ -73,7 +73,7 @@ def lu(a: Array, **_: Any) -> tuple[Array, Array, Array]:
     """With partial pivoting, as LAPACK. Rows are swapped by selection, so the pivots stay secret."""
     *batch, rows, columns = a.shape
     positions = _positions(tuple(batch), rows)
-    permutation, pivots = jnp.asarray(positions), [positions[..., :0, 0]]
+    permutation, pivots = jnp.asarray(positions), [jnp.asarray(positions[..., :0, 0])]
     for j in range(min(rows, columns)):
         candidates = a[..., j:, j : j + 1]
         sizes = abs(candidates.real) + abs(candidates.imag) if jnp.iscomplexobj(a) else abs(candidates)
