@@ -12,8 +12,8 @@ import hal
 from hal import infinity
 from hal.encoding import aligned, is_whole, largest_huge, map_public, ring_constant, to_secret
 from hal.operation import elementwise, promote
-from hal.value import FINITE, REAL, Bounds, Value, compact, public, secret
-from protocols.graph import Data
+from hal.value import FINITE, REAL, Bounds, Value, public, secret
+from protocols.graph import Data, compact
 from protocols.interface import Fraction
 
 _SIGNIFICANT_BITS_OF_A_ROUNDED_FACTOR = 40

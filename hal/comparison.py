@@ -9,7 +9,8 @@ from hal import check
 from hal.encoding import aligned, either, full, map_public, ring_constant, to_secret
 from hal.logic import uniform
 from hal.operation import elementwise, promote
-from hal.value import BOOL, REAL, Value, compact, public, secret
+from hal.value import BOOL, REAL, Value, public, secret
+from protocols.graph import compact
 from protocols.interface import Secret
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from hal.context import Context, Settings
-from hal.value import BOOL, FINITE, REAL, Bounds, Huge, Value, compact, public, secret
+from hal.value import BOOL, FINITE, REAL, Bounds, Huge, Value, public, secret
 from protocols.errors import RangeError
-from protocols.graph import Data, Local, Shape, Tensor
+from protocols.graph import Data, Local, Shape, Tensor, compact
 from protocols.ring import BIT, Ring
 
 

@@ -12,7 +12,8 @@ import numpy as np
 import hal
 from hal import check
 from hal.encoding import largest_huge, ring_constant, to_secret
-from hal.value import INDEX, REAL, Huge, Value, compact, public, secret
+from hal.value import INDEX, REAL, Huge, Value, public, secret
+from protocols.graph import compact
 
 
 def beyond_range(x: Value) -> tuple[Value, Value]:

@@ -11,8 +11,8 @@ from hal import infinity
 from hal.arithmetic import product_bounds
 from hal.encoding import is_whole, to_secret
 from hal.operation import modelled, promote
-from hal.value import REAL, Value, compact, secret
-from protocols.graph import Shape
+from hal.value import REAL, Value, secret
+from protocols.graph import Shape, compact
 
 _SMALL_MATRIX = -4  # a public matrix whose entries are all below 2 to this power gets more fraction bits
 

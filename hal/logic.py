@@ -8,7 +8,8 @@ import numpy as np
 import hal
 from hal.encoding import full, to_secret
 from hal.operation import elementwise, modelled
-from hal.value import BOOL, Value, compact, secret
+from hal.value import BOOL, Value, secret
+from protocols.graph import compact
 
 
 def uniform(x: Value) -> bool | None:

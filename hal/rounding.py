@@ -11,8 +11,8 @@ from hal.arithmetic import _times_factor
 from hal.encoding import aligned
 from hal.integers.division import divide_magnitudes
 from hal.operation import elementwise
-from hal.value import BOOL, REAL, Value, compact, secret
-from protocols.graph import Data
+from hal.value import BOOL, REAL, Value, secret
+from protocols.graph import Data, compact
 
 
 def _keeping_infinities(rounding: Callable[[Value], Value], x: Value) -> Value:

@@ -8,8 +8,7 @@ import numpy as np
 
 import hal
 from hal.context import Context, Settings
-from protocols.graph import Shape, Tensor
-from protocols.graph import compact as compact
+from protocols.graph import Shape, Tensor, compact
 from protocols.interface import Secret
 
 BOOL = np.dtype(np.bool_)

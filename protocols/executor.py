@@ -53,9 +53,9 @@ class Program:
     def constants_digest(self) -> str:
         """Of the public arrays that local steps use. Shares multiplied by arrays that differ are noise."""
         digest = hashlib.sha256()
-        tensors = {
-            tensor for step in self.steps for work in (*step.work.values(), step.blocks) for tensor in work
-        }
+        tensors: set[Tensor] = set()
+        for step in self.steps:
+            tensors.update(step.blocks, *step.work.values())
         for tensor in sorted(tensors, key=lambda tensor: tensor.index):
             for operand in tensor.operands:
                 if isinstance(operand, np.ndarray):

@@ -19,7 +19,8 @@ from hal.encoding import ring_constant, to_secret
 from hal.functions.curves import accuracy, evaluate
 from hal.functions.floating import Floating, normalise, power_curve, root
 from hal.functions.limbs import digits, half_ring, magnitude, rounded_to, sole_constant, times_entries
-from hal.value import REAL, Value, compact, public, secret
+from hal.value import REAL, Value, public, secret
+from protocols.graph import compact
 from protocols.network import price
 
 _EXACT_BITS = 12  # below the last place of a quotient, so that an exact one is seldom rounded away

@@ -9,7 +9,8 @@ import numpy as np
 import hal
 from hal.context import Context
 from hal.encoding import ring_constant
-from hal.value import REAL, Value, compact, secret
+from hal.value import REAL, Value, secret
+from protocols.graph import compact
 from protocols.interface import Secret
 
 

@@ -12,7 +12,8 @@ import numpy as np
 import hal
 from hal import check
 from hal.comparison import signed_width
-from hal.value import BOOL, Bounds, Value, compact, full_bounds, secret, within
+from hal.value import BOOL, Bounds, Value, full_bounds, secret, within
+from protocols.graph import compact
 
 _PREFIX_FAN_IN = 4
 

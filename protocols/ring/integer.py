@@ -19,7 +19,7 @@ def round_scaled(float_bits: np.uint64, fraction_bits: int) -> tuple[np.uint64, 
     one = np.uint64(1)
     biased = np.int64(float_bits >> np.uint64(52)) & 0x7FF
     mantissa = (float_bits & np.uint64(2**52 - 1)) | (np.uint64(biased > 0) << np.uint64(52))
-    exponent = max(biased, 1) - 1075 + fraction_bits
+    exponent = max(int(biased), 1) - 1075 + fraction_bits
     if exponent >= 0:
         return mantissa, exponent
     dropped = np.uint64(min(-exponent, 63))

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import hal
-from hal.value import compact
-from protocols.graph import Shape
+from protocols.graph import Shape, compact
 
 
 def is_key(dtype: Any) -> bool:

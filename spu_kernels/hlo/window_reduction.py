@@ -60,7 +60,7 @@ def reduce_window(reducer: Reducer, operands: Any, init: Any, window: Window, ma
         result, _ = tree_reduce(skipping_padding, (positions, is_real), 0)
     start = broadcast_like(0, result)
     if init is not None:
-        has_row = mask is not None and jax.tree.structure(init) != jax.tree.structure(result)
+        has_row = mask is not None and len(jax.tree.leaves(init)) < len(jax.tree.leaves(result))
         start = (broadcast_like(init, result[0]), start[1]) if has_row else broadcast_like(init, result)
         result = combine(reducer, start, result)
     return result if is_real.any(0).all() else _where(is_real.any(0), result, start)
