@@ -39,7 +39,7 @@ class Mesh:
         self._obstacles = dict.fromkeys(self._peers, "it does not answer")
         self._rebuffs = dict.fromkeys(self._peers, 0)
         self._refusers: set[int] = set()
-        self._channels: dict[int, grpc.Channel] = {}
+        self._calls: dict[int, grpc.RpcContext] = {}
         self._closed = threading.Event()
         self._deadline = time.monotonic() + STARTING_TIMEOUTS * timeout
         self._server = channels.open_server(
@@ -85,10 +85,12 @@ class Mesh:
             for other in listening:
                 self._diallers[other].join(max(0, deadline - time.monotonic()))
         finally:
-            for channel in self._channels.values():
-                channel.close()
+            for call in self._calls.values():
+                call.cancel()
             # Without a grace period, gRPC would log an error at every peer that has not hung up yet.
-            self._server.stop(_FAILURE_DELIVERY_SECONDS).wait(_UNBIND_SECONDS)
+            # That takes a thread, which an interpreter that is exiting may refuse to start.
+            grace = _FAILURE_DELIVERY_SECONDS if threading.main_thread().is_alive() else None
+            self._server.stop(grace).wait(_UNBIND_SECONDS)
 
     def _check_alarms(self) -> float | None:
         """Raises the first alarm if it is due; otherwise returns the seconds until then."""
@@ -137,24 +139,16 @@ class Mesh:
 
     def _dial(self, other: int) -> None:
         pause = _FIRST_RETRY_SECONDS
-        while True:
-            with self.changed:
-                if self._closed.is_set():
-                    return
-                channel = self._channels[other] = channels.open_channel(
-                    self._member, self._key, self._peers[other]
-                )
-            with (
-                channel,
-                contextlib.suppress(ValueError),
-            ):  # gRPC's word for a channel that `close` has closed
+        while not self._closed.is_set():
+            # Only this thread closes the channel, which blocks while a frozen peer holds up a write.
+            with channels.open_channel(self._member, self._key, self._peers[other]) as channel:
                 try:
                     self._call(other, channel)
                 except grpc.RpcError as error:
                     self._note_obstacle(other, error)
-            if other in self._answered:
-                self._lose(self.links[other])
-                return
+                if other in self._answered:
+                    self._lose(self.links[other])
+                    return
             self._closed.wait(pause)
             pause = min(1.5 * pause, _LAST_RETRY_SECONDS)
 
@@ -168,6 +162,10 @@ class Mesh:
         metadata = [("version", wire.VERSION), ("party-bin", self._member.name.encode())]
         replies = channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")(messages(), metadata=metadata)
         try:
+            with self.changed:
+                if self._closed.is_set():
+                    return
+                self._calls[other] = replies
             if next(replies, None) is None:
                 return
             with self.changed:

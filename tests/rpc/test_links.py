@@ -72,9 +72,7 @@ def test_a_killed_party_is_named_and_a_rerun_works(spawn, victim):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("victim", "size", "timeout"), [("bob", 8 << 20, 6), ("carol", 100, 6), ("alice", 100, 30)]
-)
+@pytest.mark.parametrize(("victim", "size", "timeout"), [("carol", 8 << 20, 6), ("alice", 100, 30)])
 def test_a_frozen_party_is_named_within_the_timeout(spawn, victim, size, timeout):
     remotes = spawn(3)
     connect_all(remotes, dict.fromkeys(NAMES, new_cluster()), timeout)
@@ -83,6 +81,16 @@ def test_a_frozen_party_is_named_within_the_timeout(spawn, victim, size, timeout
     time.sleep(0.3)
     os.kill(remotes[NAMES.index(victim)].process.pid, signal.SIGSTOP)
     assert_blamed(victim, remotes, time.monotonic(), timeout)
+
+
+@pytest.mark.slow
+def test_a_write_that_a_frozen_party_holds_up_does_not_hang(spawn):
+    alice, bob, carol = remotes = spawn(3)
+    connect_all(remotes, dict.fromkeys(NAMES, new_cluster()), timeout=6)
+    os.kill(bob.process.pid, signal.SIGSTOP)
+    for remote in (alice, carol):
+        remote.start(run, 100, 32 << 20, 32 << 20)
+    assert_blamed("bob", remotes, time.monotonic(), 6)
 
 
 @pytest.mark.slow
