@@ -172,7 +172,7 @@ class Protocol(ABC):
 
     @abstractmethod
     def piecewise(self, x: Any, low: int, polynomials: Polynomials) -> Secret:
-        """Polynomial i at x / 2^low - i, where i is the floor or the ceiling of x / 2^low. Rows wrap around."""
+        """Polynomial i at x / 2^low - i, where i is the floor or ceiling of x / 2^low. Rows wrap around."""
 
     # Into and out of a program
 
