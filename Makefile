@@ -13,9 +13,10 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(PYTEST) -n auto --dist worksteal -m "$(QUICK)"
 
+# The second line needs the machine to itself: 12 GiB of memory, and quiet for counting rounds.
 test-slow: $(VENV)/.test
-	$(PYTEST) -n auto --dist worksteal -m slow --ignore tests/rpc/test_scale.py
-	$(PYTEST) tests/rpc/test_scale.py  # alone: it needs 12 GiB, and counts rounds by waiting for quiet
+	$(PYTEST) -n auto --dist worksteal -m "slow and not docker" --ignore tests/rpc/test_scale.py
+	$(PYTEST) tests/rpc/test_scale.py tests/rpc/test_compose.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
