@@ -1,4 +1,6 @@
-import tracemalloc
+import gc
+import itertools
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,7 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
+from protocols.simulator import Simulator
 from spu_kernels.frontend import compiler
 from tests.rpc.parties import in_threads, new_cluster
 from tests.support import assert_close, assert_matches_jax, grid
@@ -15,10 +18,7 @@ X, RATE = grid(0, 256), np.float32(0.5)
 
 
 def relax(steps):
-    def step(i, v, x, rate):
-        return v + rate * (x - v) + 0.01 * (i % 3)
-
-    return lambda x, rate: lax.fori_loop(0, steps, lambda i, v: step(i, v, x, rate), jnp.zeros_like(x))
+    return lambda x, rate: lax.fori_loop(0, steps, lambda _, v: v + rate * (x - v), jnp.zeros_like(x))
 
 
 def test_the_schedule_does_not_grow_with_the_loop():
@@ -74,16 +74,17 @@ def test_no_real_party_gets_the_result_of_an_unfinished_loop():
 
 
 @pytest.mark.slow
-def test_ten_thousand_steps_in_flat_memory():
-    def peak(steps):
-        with sk.simulate() as mpc:
-            x, rate = mpc.input("alice", lambda: (X, RATE))
-            tracemalloc.start()
-            result = mpc.run(relax(steps), x, rate)
-            _, most = tracemalloc.get_traced_memory()
-            tracemalloc.stop()
-            assert_close(mpc.reveal(result), relax(steps)(X, RATE))
-        return most
+def test_ten_thousand_steps_in_flat_memory(watch, monkeypatch):
+    watch.keeps_ledger = False  # which remembers every draw
+    deliver, rounds, objects = Simulator._deliver, itertools.count(1), []
 
-    assert_matches_jax(relax(1000), X, RATE)  # compiles the arithmetic
-    assert peak(10_000) < peak(2_000) + 2**20
+    def counting(*args):
+        if next(rounds) % 2000 == 0:
+            gc.collect()
+            objects.append(sys.getallocatedblocks())
+        return deliver(*args)
+
+    monkeypatch.setattr(Simulator, "_deliver", counting)
+    assert_matches_jax(relax(10_000), X, RATE)
+    assert len(objects) >= 5
+    assert max(objects) - objects[0] < 500
