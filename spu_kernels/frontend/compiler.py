@@ -1,8 +1,10 @@
 """Traces a call, and compiles it to a schedule or finds that it already has."""
 
+import contextlib
+import gc
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -98,13 +100,29 @@ def compile_call(call: Call, settings: hal.Settings) -> hal.Compiled:
     with _lock:
         compiled = _schedules.pop(key, None)
     if compiled is None:
-        routine = hal.Routine(settings, layouts)
-        routine.context.graph.source = call.source._replace(operation="")
-        results = interpret(routine.context, call.jaxpr, routine.arguments)
-        routine.context.graph.source = call.source
-        compiled = routine.finish(results, list(map(hal.Layout.of_output, results)))
+        with _collector_paused():
+            compiled = _record(call, hal.Routine(settings, layouts))
     with _lock:
         _schedules[key] = compiled
         while len(_schedules) > _CACHED_SCHEDULES:
             _schedules.popitem(last=False)
     return compiled
+
+
+def _record(call: Call, routine: hal.Routine) -> hal.Compiled:
+    routine.context.graph.source = call.source._replace(operation="")
+    results = interpret(routine.context, call.jaxpr, routine.arguments)
+    routine.context.graph.source = call.source
+    return routine.finish(results, list(map(hal.Layout.of_output, results)))
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A growing graph is all live, so searching it for garbage again and again only takes time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -172,7 +172,11 @@ def test_independent_comparisons_share_their_rounds():
 
 
 def test_narrow_values_compare_for_less():
-    wide, narrow = (sk.cost(jnp.less, *np.zeros((2, 6400), dtype)).bytes for dtype in (np.float32, np.int8))
+    only_bytes_count = sk.Network(0, 1e6)
+    wide, narrow = (
+        sk.cost(jnp.less, *np.zeros((2, 6400), dtype), network=only_bytes_count).bytes
+        for dtype in (np.float32, np.int8)
+    )
     assert narrow < wide / 4
 
 
