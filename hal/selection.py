@@ -17,6 +17,7 @@ from protocols.network import Network, price
 _HEAT = 4  # a group's maximum is found among so many at a time, which keeps that step's traffic low
 _GROUP_SIZES = [last * _HEAT**heats for heats in range(4) for last in range(2, _HEAT + 1)]
 _KEY_BITS = 64
+_THRIFT = 4  # traffic counts this many times: by time alone, large all-pairs sorts win and send far more
 _MAXIMUM_BITS = 1200  # on the wire for each element of a group, roughly
 
 
@@ -50,7 +51,8 @@ def top_k(x: Value, k: int, smallest: bool = False) -> tuple[Value, Value]:
         winner = hal.tournament(infinity.settled(x), [1], smallest)
         return winner.value()[:, None], winner.index()[:, None]
     else:
-        size = _plan(rows, count, k, context.settings.network)[1]
+        network = context.settings.network
+        size = _plan(rows, count, k, Network(network.latency, network.bandwidth / _THRIFT))[1]
     if size == 1:
         ordering = Ordering([x], k, largest=not smallest)
         return ordering.apply(x), ordering.apply(positions)

@@ -197,7 +197,7 @@ def test_short_sorts_and_top_k_have_an_exact_cost():
     assert not (short.estimated or best.estimated)
     assert short.rounds <= 7
     assert best.rounds <= 45
-    assert best.bytes < 4.2e6
+    assert best.bytes < 3e6
 
 
 @pytest.mark.slow
