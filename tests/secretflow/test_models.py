@@ -22,7 +22,7 @@ SPU_ERRORS = {
 # VIF's error is the noise of random rounding, which both systems share: they tie, and a run of either
 # may come out ahead. SSGLM's varies threefold from run to run.
 ALLOWANCE = {"VIF": 1.4}
-RUNS = {"VIF": 5, "SSGLM": 7}
+RUNS = {"VIF": 15, "SSGLM": 7, "SS-XGB": 3, "SSRegression": 3}
 
 
 @pytest.mark.parametrize("field", ["FM64", "FM128"])
