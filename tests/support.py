@@ -44,7 +44,7 @@ def assert_close(actual, expected, rtol=2e-3, atol=1e-3):
             np.testing.assert_array_equal(got, wanted)
         else:
             wide = np.complex128 if wanted.dtype.kind == "c" else np.float64
-            np.testing.assert_allclose(np.asarray(got).astype(wide), wanted.astype(wide), rtol=rtol, atol=atol)
+            np.testing.assert_allclose(np.asarray(got, wide), wanted.astype(wide), rtol=rtol, atol=atol)
 
 
 def assert_matches_jax(function, *args, rtol=2e-3, atol=1e-3, **options):
