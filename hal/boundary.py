@@ -61,7 +61,8 @@ def revealing(settings: Settings, layouts: Layouts, receivers: tuple[int, ...]) 
     return routine.finish_with([[array] for array in arrays], layouts)
 
 
-def shadow(settings: Settings, layout: Layout, parts: Sequence[Held]) -> np.ndarray:
+def shadow(context: Context, layout: Layout, parts: Sequence[Held]) -> np.ndarray:
     """What the observer starts from, given all parties' parts of a value."""
-    elements = Context(settings).protocol.reconstruct(ring_of(settings, layout.dtype), parts)
+    settings = context.settings
+    elements = context.protocol.reconstruct(ring_of(settings, layout.dtype), parts)
     return shadow_of(decode(settings, elements, layout.dtype, layout.scale, layout.huge), layout.scale)

@@ -216,12 +216,13 @@ class Session:
     ) -> list[Shared]:
         """Results as shared values. Unless given shadows, the observer starts again from what they are."""
         values, settings = [], self._settings
+        context = hal.Context(settings) if settings.observed else None
         for index, (array_type, layout) in enumerate(zip(types, layouts)):
             held = {rank: own[index] for rank, own in helds.items()}
-            if layout.observed:
-                count = len(layout.holders(hal.Context(settings))) - 1
+            if context and layout.observed:
+                count = len(layout.holders(context)) - 1
                 parts = [held[rank][:count] for rank in range(settings.party_count)]
-                shadow = shadows[index] if shadows else boundary.shadow(settings, layout, parts)
+                shadow = shadows[index] if shadows else boundary.shadow(context, layout, parts)
                 held = {rank: [*own, None] for rank, own in enumerate(parts)}
                 held[settings.party_count] = [*[None] * count, shadow]
             values.append(Shared(array_type, layout, held, self, next(self._serials)))
