@@ -59,7 +59,8 @@ class Options:
         if protocol == "two_party" and "helper" in given:
             raise ConfigError('protocol="two_party" has no helper')
         helper = _one_of("helper", given.get("helper", parties[-1]), parties)
-        numbers = _one_of("numbers", given.get("numbers", "fixed"), ["fixed", "float"])
+        numbers = given.get("numbers", "fixed" if "fraction_bits" in given else "float")
+        numbers = _one_of("numbers", numbers, ["float", "fixed"])
         ring = _one_of(
             "ring", given.get("ring", 128 if x64 and numbers == "float" else 64), list(_DEFAULT_FRACTION_BITS)
         )

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -22,11 +21,6 @@ from spu_kernels.runtime.sessions import Session, parse, simulated
 
 _DEFAULT_TIMEOUT = 30.0
 _MIN_TIMEOUT, _MAX_TIMEOUT = 0.1, 7 * 24 * 3600.0  # gRPC counts milliseconds in 31 bits
-_UNCHECKED = (
-    'spu-kernels: between real parties, fixed-point overflow is not checked. Use numbers="float", or try the '
-    'program in simulation on realistic data. An explicit numbers="fixed" silences this.'
-)
-_notices = [_UNCHECKED]  # once for a process
 
 
 def connect(
@@ -130,9 +124,6 @@ def _join(
     transport = open_transport(cluster, party, parsed.terms(), listen, timeout)
     parsed = replace(parsed, memory=_least_memory(transport, parsed.memory))
     warm_up(parsed.ring)
-    if options.get("numbers") is None:
-        with contextlib.suppress(IndexError):
-            print(_notices.pop(), file=sys.stderr)
     return parsed, transport
 
 
