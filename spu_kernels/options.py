@@ -10,13 +10,14 @@ from protocols.costs import NETWORKS, Network
 from protocols.errors import ConfigError
 from protocols.registry import PROTOCOLS
 from protocols.ring.threads import usable_cores
+from spu_kernels.machine import default_memory
 
 MANY, SMALL = 64, 1 << 12  # arrays are stacked if there are so many alike, of so many elements at most
 _DEFAULT_FRACTION_BITS = {64: 18, 128: 26}
 _MIN_FRACTION_BITS = 8
 _MAX_THREADS = 4096
 _MIN_MEMORY, _MAX_MEMORY = 1 << 20, 1 << 60
-_OWN = {"threads", "memory"}  # each party may choose these for itself
+_OWN = {"threads", "memory", "room"}  # each party may choose these for itself
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,13 @@ class Options:
     check: bool
     numbers: str
     threads: int
-    memory: int | None
+    memory: int
+    room: int  # no option: the bytes for one input or one run's results. Who sets `memory` answers for those
 
     @classmethod
     def parse(cls, x64: bool = False, /, **given: Any) -> "Options":
         """From users' keyword arguments; None is the default of each. With `x64`, floats get ring 128."""
-        known = [each.name for each in fields(cls)]
+        known = [each.name for each in fields(cls) if each.name != "room"]
         for name in given.keys() - known:
             close = difflib.get_close_matches(name, known, 1)
             hint = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(known)}"
@@ -66,6 +68,7 @@ class Options:
         )
         fraction_bits = given.get("fraction_bits", _DEFAULT_FRACTION_BITS[ring])
         steps, network = given.get("max_loop_steps"), given.get("network", "wan")
+        memory = whole_number("memory", given.get("memory", default_memory()), _MIN_MEMORY, _MAX_MEMORY)
         return cls(
             tuple(parties),
             helper if roles.has_helper else None,
@@ -78,7 +81,8 @@ class Options:
             _one_of("check", given.get("check", True), [False, True]),
             numbers,
             whole_number("threads", given.get("threads", usable_cores()), 1, _MAX_THREADS),
-            whole_number("memory", given["memory"], _MIN_MEMORY, _MAX_MEMORY) if "memory" in given else None,
+            memory,
+            _MAX_MEMORY if "memory" in given else memory,
         )
 
     def rank(self, party: str) -> int:
@@ -101,6 +105,7 @@ class Options:
             self.network,
             self.check,
             self.numbers == "float",
+            self.room,
         )
 
     def terms(self) -> dict[str, str]:

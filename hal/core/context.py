@@ -10,7 +10,7 @@ import numpy as np
 
 from hal.core.formats import FLOAT32, PLACES, Format
 from protocols.costs import Network
-from protocols.errors import UnsupportedError
+from protocols.errors import ConfigError, UnsupportedError
 from protocols.registry import PROTOCOLS
 from protocols.ring import INTEGER_RINGS, IntegerRing
 from protocols.runtime import Graph, Parameter
@@ -30,7 +30,16 @@ class Settings:
     max_loop_steps: int | None
     network: Network
     observed: bool
-    floating: bool = False
+    floating: bool
+    room: int  # the most bytes that a party may spend on whole arrays, which no tiling makes smaller
+
+    def require_room(self, needed: int, what: object) -> None:
+        if needed > self.room:
+            raise ConfigError(
+                f"{what} takes at least {needed:,} bytes at a party, and a third of the smallest machine's "
+                f"memory is about {self.room:,}. If there is more to spare, set the `memory` option at every "
+                "party; otherwise see docs/large-data.md"
+            )
 
     @property
     def ring(self) -> IntegerRing:

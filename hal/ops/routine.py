@@ -1,6 +1,7 @@
 """Programs over values: how a value crosses from one recorded program to another."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -90,6 +91,11 @@ class Layout(NamedTuple):
         bounds = self.format.exponents if self.rounded else self.format.working_exponents(self.scale)
         exponent = own._replace(dtype=INDEX, scale=0, bounds=bounds)
         return [own, exponent, *[own._replace(dtype=BOOL, scale=0, bounds=(0, 1))] * 4]
+
+    def share_bytes(self, settings: Settings) -> int:
+        """What a computing party holds of it: two arrays for each field."""
+        element = sum(1 if field.dtype == BOOL else settings.ring_bits // 8 for field in self.fields())
+        return (1 + self.is_secret) * element * math.prod(self.shape)
 
     def may_lose_digits(self, settings: Settings) -> bool:
         """Whether fixed point is likely to have had a part in it."""

@@ -22,7 +22,7 @@ from protocols.runtime.graph import (
     collector_paused,
     compact,
 )
-from protocols.runtime.memory import bytes_in_transit, held_bytes
+from protocols.runtime.memory import bytes_in_transit, crude_bytes, held_bytes
 from protocols.runtime.overlap import side_by_side
 from protocols.runtime.schedule import Round, Step, frame_sizes, rehearse, schedule
 from protocols.runtime.transport import Conversation, Exchange, Link, Seat
@@ -116,6 +116,14 @@ class Program:
                 for party in self._parties
             )
         return self._memories[key]
+
+    def fits(self, memory: int) -> bool:
+        """Most programs are so small that a crude bound, which is far quicker to find, settles it."""
+        return self._crude_bytes <= memory or self.memory() <= memory
+
+    @functools.cached_property
+    def _crude_bytes(self) -> int:
+        return crude_bytes(self.steps, self.arguments)
 
     def rehearse(self, ahead: bool = False) -> Iterator[Round]:
         return rehearse(step for step in self.steps if step.is_ahead == ahead)

@@ -40,6 +40,16 @@ def bytes_in_transit(steps: Sequence[Step], party: int, is_repeated: bool) -> in
     )
 
 
+def crude_bytes(steps: Sequence[Step], arguments: Sequence[Tensor]) -> int:
+    """No less than those two together: as if one party held every tensor, and freed none."""
+    tensors = set(arguments)
+    for step in steps:
+        tensors.update(step.sends, *step.work.values())
+    copies = 2 + _SCRATCH_OF_RESULT + _SCRATCH_OF_HEAVY  # the tensor itself, and its frame
+    in_blocks = sum(block.memory() for step in steps for block in step.blocks)
+    return copies * sum(x.nbytes for x in tensors) + in_blocks
+
+
 def _is_view(data: Any) -> bool:
     return isinstance(data, Local) and getattr(data.function, "is_view", False)
 

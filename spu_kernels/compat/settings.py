@@ -41,7 +41,7 @@ class Settings:
             raise ConfigError(f"`{key}` is no keyword here: the cluster definition says who takes part")
         protocol = _PROTOCOLS.get(self.protocol, "masked")
         precision = {"fraction_bits": self.fraction_bits} if self.fraction_bits else {}
-        return {"protocol": protocol, "ring": _RINGS[self.field], **precision, **extra}
+        return {"protocol": protocol, "numbers": "fixed", "ring": _RINGS[self.field], **precision, **extra}
 
     def simulated_roles(
         self, names: Sequence[str], helper: str | None, options: Mapping[str, Any]

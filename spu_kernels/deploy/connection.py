@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -21,6 +22,7 @@ from spu_kernels.runtime.sessions import Session, parse, simulated
 
 _DEFAULT_TIMEOUT = 30.0
 _MIN_TIMEOUT, _MAX_TIMEOUT = 0.1, 7 * 24 * 3600.0  # gRPC counts milliseconds in 31 bits
+_LIMITS = struct.Struct(">QQ")
 
 
 def connect(
@@ -122,16 +124,18 @@ def _join(
         raise ConfigError("check=True looks at every party's shares, so it works in simulation only")
     parsed = replace(parsed, check=False)
     transport = open_transport(cluster, party, parsed.terms(), listen, timeout)
-    parsed = replace(parsed, memory=_least_memory(transport, parsed.memory))
+    parsed = _with_least_memory(parsed, transport)
     warm_up(parsed.ring)
     return parsed, transport
 
 
-def _least_memory(transport: Transport, own: int | None) -> int | None:
+def _with_least_memory(options: Options, transport: Transport) -> Options:
     """Every party must cut the same tiles. This is a part of connecting, whose traffic is not counted."""
-    notes = transport.announce({"operation": "memory"}, {transport.local[0]: (own or 0).to_bytes(8, "big")})
+    own = _LIMITS.pack(options.memory, options.room)
+    notes = transport.announce({"operation": "memory"}, {transport.local[0]: own})
     transport.traffic = Traffic()
-    return min(filter(None, (int.from_bytes(note, "big") for note in notes)), default=None)
+    memory, room = map(min, zip(*map(_LIMITS.unpack, notes)))
+    return replace(options, memory=memory, room=room)
 
 
 def _require_same(name: str, asked: Any, given: Any, giver: str) -> None:

@@ -35,7 +35,7 @@ def compile_jaxpr(
         compiled = _schedules.pop(key, None)
     if compiled is None and memory and is_small(jaxpr, memory):
         whole = compile_jaxpr(jaxpr, fingerprint, source, settings, layouts, prepared)
-        if whole.program.memory() <= memory:
+        if whole.program.fits(memory):
             return whole
     if compiled is None:
         routine = functools.partial(hal.Routine, settings, layouts, prepared)
@@ -70,4 +70,6 @@ def record(jaxpr: Any, source: Source, routine: hal.Routine) -> hal.Compiled:
         routine.context.graph.source = source._replace(operation="")
         results = interpret(routine.context, jaxpr, routine.arguments)
         routine.context.graph.source = source
-        return routine.finish(results, list(map(hal.Layout.of_output, results)))
+        layouts, settings = list(map(hal.Layout.of_output, results)), routine.context.settings
+        settings.require_room(sum(x.share_bytes(settings) for x in layouts), source)
+        return routine.finish(results, layouts)

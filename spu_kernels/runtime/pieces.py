@@ -21,14 +21,14 @@ Encoded = tuple[np.ndarray, list[np.ndarray]]
 _COPIES = 32  # of a piece: its encoding, its masks, and the frames by which a sender leads
 
 
-def piece_size(options: Options, layout: hal.Layout) -> float:
+def piece_size(options: Options, layout: hal.Layout) -> int:
     """In elements."""
     element_bytes = len(layout.fields()) * options.ring // 8
-    return options.memory // (_COPIES * element_bytes) if options.memory else math.inf
+    return options.memory // (_COPIES * element_bytes)
 
 
-def places(count: int, size: float) -> Iterator[slice]:
-    step = int(min(size, max(count, 1)))
+def places(count: int, size: int) -> Iterator[slice]:
+    step = min(size, max(count, 1))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
@@ -43,6 +43,7 @@ class Input(NamedTuple):
     def accept(cls, options: Options, leaf: Any, name: str) -> "Input":
         array_type = structure.type_of(leaf, name)
         layout = array_type.input_layout(options.settings)
+        options.settings.require_room(layout.share_bytes(options.settings), name)
         if (count := math.prod(array_type.shape)) <= (size := piece_size(options, layout)):
             return cls(None, name, _encode(options, leaf, name, array_type, layout))
         whole = cls(np.asanyarray(leaf).reshape(-1), name, None)

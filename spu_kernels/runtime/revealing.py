@@ -23,7 +23,7 @@ def open_values(
     """Each value's array, if one of the receivers is in this process."""
     is_here = not set(ranks).isdisjoint(engine.transport.local)
 
-    def most(x: Shared) -> float:
+    def most(x: Shared) -> int:
         return min(SLICE_ELEMENTS, piece_size(engine.options, x._stored.layout))
 
     def open_in_slices(x: Shared) -> np.ndarray:

@@ -244,9 +244,9 @@ class Session:
     def _bind(self, traced: Traced) -> Job:
         """A program in tiles is compiled for its own constants."""
         memory = self._engine.options.memory
-        if not memory or is_small(traced.jaxpr, memory):
+        if is_small(traced.jaxpr, memory):
             job = self._families.bind(traced)
-            if not memory or job.compiled.program.memory() <= memory:
+            if job.compiled.program.fits(memory):
                 return job
         return Job(traced.compile(self._engine.settings, memory), traced.stacking)
 

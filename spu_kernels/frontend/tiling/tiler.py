@@ -23,6 +23,7 @@ from spu_kernels.frontend.tiling.stretches import LARGE, Plan, Stretch, largest_
 from spu_kernels.versions import Literal, part_of
 
 LEAST_BYTES = 1 << 22  # for a stretch: smaller tiles would take rounds without end
+_MOST_BYTES = 1 << 30  # for tiles: larger ones save no time, since their rounds already fill any link
 _SLACK = 0.95  # so that the second guess at a size fits
 _ELEMENT_BYTES = 128  # a first guess at what an element takes
 _GROWTH, _ENOUGH = 16, 0.6  # a guess grows by at most that, until it fills this much of the budget
@@ -136,7 +137,8 @@ class _Run:
         invariants, operands = self.whole([], body.invariants), self.whole([], [x for x, _ in body.operands])
         results = [cut.result for x, cut in body.results for _ in range(1 + (x in body.extremes))]
         axes = Axes(units, [axis for _, axis in body.operands], results)
-        budget, least = max(tiler.budget, LEAST_BYTES), min(units, max(1, units * LARGE // largest))
+        budget = min(max(tiler.budget, LEAST_BYTES), _MOST_BYTES)
+        least = min(units, max(1, units * LARGE // largest))
         contests = [
             lengths(step.equation, step.cut)[0]
             for step in stretch.steps
@@ -172,7 +174,9 @@ class _Run:
                 if (nested := tiles(guess / part, Tiler(budget * 2 // 5, True))).memory() <= budget:
                     return nested
             found = min(found, nested, key=Tiles.memory)
-        return found if found.size < units else None
+        whole = found.memory() * units // (2 * found.size)  # two tiles are under way at a time
+        fits_whole = found.size >= units or (tiler.budget > budget and whole <= tiler.budget)
+        return None if fits_whole else found
 
 
 def _position(name: str, stride: int, positions: Any, extremes: Any) -> Any:
