@@ -46,7 +46,7 @@ class _Level(NamedTuple):
         context, protocol = values.context, values.context.protocol
         values = to_secret(values)
         firsts = np.flatnonzero(np.diff(self.group_of, prepend=-1))
-        challengers = np.setdiff1d(np.arange(len(self.group_of)), firsts)
+        challengers = np.delete(np.arange(len(self.group_of)), firsts)
         groups, first = self.group_of[challengers], ops.take(values, firsts)
         if self.duels and self.duels[0].data is values.data:  # the difference that was compared
             gains = protocol.subtract(self.duels[2].data, self.duels[1].data)

@@ -33,7 +33,7 @@ def compile_jaxpr(
     key = fingerprint, source, settings, layouts, prepared, memory
     with _lock:
         compiled = _schedules.pop(key, None)
-    if compiled is None and memory and is_small(jaxpr, memory):
+    if compiled is None and memory and is_small(jaxpr, memory, settings.floating):
         whole = compile_jaxpr(jaxpr, fingerprint, source, settings, layouts, prepared)
         if whole.program.fits(memory):
             return whole

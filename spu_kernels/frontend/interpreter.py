@@ -1,7 +1,6 @@
 """Evaluates a jaxpr on HAL values."""
 
 import contextlib
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -41,6 +40,7 @@ from spu_kernels.frontend.rules import (
     RULES,
     SHORTCUTS,
 )
+from spu_kernels.frontend.sizes import least_bytes
 from spu_kernels.frontend.sources import jax_function, user_line
 from spu_kernels.versions import ClosedJaxpr, Literal, enable_x64
 
@@ -71,8 +71,6 @@ _OF_BOTH_KINDS = {
     "like",
     "table_step",
 }
-_MAKE_NO_ARRAY = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "scan", "while", "cond"}
-_PUBLIC_BYTES, _SECRET_BYTES = 8, 32  # for an element of a result, at the least
 _MAY_UNDERFLOW = {"exp", "exp2", "logistic", "erfc", "log"}
 # Their answers depend on an integer's width by more than wrapping around.
 _NEED_WHOLE_BYTES = {
@@ -231,9 +229,9 @@ def _evaluate(context: Context, equation: Any, operands: list[Value]) -> list[Va
     is_public = not any(operand.is_secret for operand in operands) and name != "with_kind"
     if context.parameters and not is_public:
         admit(name, operands)
-    if name not in _MAKE_NO_ARRAY:  # before a kernel lays out public indices as large as its result
-        size = sum(math.prod(x.aval.shape) for x in equation.outvars)
-        context.settings.require_room(size * (_PUBLIC_BYTES if is_public else _SECRET_BYTES), context.graph.source)
+    context.settings.require_room(
+        least_bytes(equation, not is_public, context.floating), context.graph.source
+    )
     if context.floating and not (is_public or has_complex) and any(map(format_of, dtypes)):
         rule = FLOAT_RULES.get(name, rule)
     if context.floating and name not in (

@@ -244,7 +244,7 @@ class Session:
     def _bind(self, traced: Traced) -> Job:
         """A program in tiles is compiled for its own constants."""
         memory = self._engine.options.memory
-        if is_small(traced.jaxpr, memory):
+        if is_small(traced.jaxpr, memory, self._engine.settings.floating):
             job = self._families.bind(traced)
             if job.compiled.program.fits(memory):
                 return job

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,13 +20,13 @@ from spu_kernels.frontend.repeats.equations import variables
 from spu_kernels.frontend.sources import user_line
 from spu_kernels.frontend.tiling.bodies import Body
 from spu_kernels.frontend.tiling.cuts import Cut, lengths
-from spu_kernels.frontend.tiling.stretches import LARGE, Plan, Stretch, largest_size
+from spu_kernels.frontend.tiling.stretches import LARGE, Plan, Step, Stretch, largest_size
 from spu_kernels.versions import Literal, part_of
 
 LEAST_BYTES = 1 << 22  # for a stretch: smaller tiles would take rounds without end
 _MOST_BYTES = 1 << 30  # for tiles: larger ones save no time, since their rounds already fill any link
 _SLACK = 0.95  # so that the second guess at a size fits
-_ELEMENT_BYTES = 128  # a first guess at what an element takes
+_ELEMENT_BYTES = {False: 128, True: 512}  # a first guess at what an element takes, by whether it is a float
 _GROWTH, _ENOUGH = 16, 0.6  # a guess grows by at most that, until it fills this much of the budget
 _NESTED_PARTS = 4, 8, 16  # of the first guess, for a tile that is cut again
 _CONTESTANT_BYTES = 1024  # a tournament's public positions take memory, and time to work out
@@ -40,10 +41,11 @@ _COMBINERS = {
 }
 
 
-def is_small(jaxpr: Any, memory: int) -> bool:
+def is_small(jaxpr: Any, memory: int, floating: bool) -> bool:
     """Whether it is safe to record it whole. Some kernels make public arrays as large as their operands."""
     return all(
-        largest_size(each) * _ELEMENT_BYTES <= memory and all(is_small(x, memory) for x in inner_jaxprs(each))
+        largest_size(each) * _ELEMENT_BYTES[floating] <= memory
+        and all(is_small(x, memory, floating) for x in inner_jaxprs(each))
         for each in jaxpr.eqns
     )
 
@@ -139,12 +141,9 @@ class _Run:
         axes = Axes(units, [axis for _, axis in body.operands], results)
         budget = min(max(tiler.budget, LEAST_BYTES), _MOST_BYTES)
         least = min(units, max(1, units * LARGE // largest))
-        contests = [
-            lengths(step.equation, step.cut)[0]
-            for step in stretch.steps
-            if step.cut and step.cut.combine.endswith(("max", "min"))
-        ]
-        most = min([units, *(units * budget // (_CONTESTANT_BYTES * length) for length in contests)])
+        element_bytes = _ELEMENT_BYTES[self.context.floating]
+        contestants = max(_contestants(step, self.context.floating) for step in stretch.steps)
+        most = min(units, units * budget // (_CONTESTANT_BYTES * contestants))
 
         def tiles(size: float, inner: Tiler | None = None) -> Tiles:
             count = -(-units // max(least, min(int(size), most)))  # of about equal sizes
@@ -159,7 +158,7 @@ class _Run:
 
             return Tiles(record, invariants, operands, axes, size)
 
-        found = tiles(guess := units * budget / (_ELEMENT_BYTES * largest))
+        found = tiles(guess := units * budget / (element_bytes * largest))
         while found.size < most and found.memory() < _ENOUGH * budget:
             larger = tiles(found.size * min(_GROWTH, _SLACK * budget / max(found.memory(), 1)))
             if larger.size <= found.size:
@@ -168,7 +167,7 @@ class _Run:
         while found.memory() > budget and found.size > least:
             found = tiles(min(found.size - 1, found.size * _SLACK * budget / found.memory()))
         is_cramped = found.memory() > budget or found.size * _GROWTH < min(guess, most)
-        if is_cramped and not tiler.is_nested and any(x.size * _ELEMENT_BYTES > budget for x in invariants):
+        if is_cramped and not tiler.is_nested and any(x.size * element_bytes > budget for x in invariants):
             # What every tile needs whole is itself too large, so each tile is cut again, along another axis.
             for part in _NESTED_PARTS:
                 if (nested := tiles(guess / part, Tiler(budget * 2 // 5, True))).memory() <= budget:
@@ -177,6 +176,17 @@ class _Run:
         whole = found.memory() * units // (2 * found.size)  # two tiles are under way at a time
         fits_whole = found.size >= units or (tiler.budget > budget and whole <= tiler.budget)
         return None if fits_whole else found
+
+
+def _contestants(step: Step, floating: bool) -> int:
+    """In a tournament along the axis that is cut. A sum of floats holds one, for its largest exponent."""
+    assert step.cut
+    equation, combine = step.equation, step.cut.combine
+    if not (combine.endswith(("max", "min")) or (floating and combine == "reduce_sum")):
+        return 1
+    if "axes" in equation.params:
+        return math.prod(equation.invars[0].aval.shape[axis] for axis in equation.params["axes"])
+    return lengths(equation, step.cut)[0]
 
 
 def _position(name: str, stride: int, positions: Any, extremes: Any) -> Any:
