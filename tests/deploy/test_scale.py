@@ -7,6 +7,7 @@ import pytest
 import spu_kernels as sk
 from benchmarks.yardstick.relay import Relay
 from benchmarks.yardstick.workloads import WORKLOADS
+from tests import fixed
 from tests.deploy.parties import NAMES, Remote, ask, count_rounds, memory, new_cluster, relayed_views
 
 pytestmark = pytest.mark.slow
@@ -52,7 +53,7 @@ def relayed():
 def test_the_relay_counts_what_cost_predicts(relayed, name):
     relay, remotes = relayed
     function, args = WORKLOADS[name]()
-    cost = sk.cost(function, *args)
+    cost = fixed.cost(function, *args)
     assert ask(remotes, share_workload, name) == [None] * 3
     rounds, sent, [counted, *others] = count_rounds(relay, remotes, run_workload)
     results = ask(remotes, reveal_result)

@@ -6,7 +6,9 @@ from jax import lax
 
 import spu_kernels as sk
 from spu_kernels.frontend.loops import stepping
-from tests.support import assert_matches_jax, every_protocol, grid, run_securely
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import every_protocol, grid
 
 X = np.array([12, -3, 0.5], np.float32)
 
@@ -42,8 +44,8 @@ def test_a_branch_not_taken_may_overflow():
 
 
 def test_cond_costs_no_more_than_where():
-    branched = sk.cost(lambda x, y: lax.cond(x > 0, lambda: y, lambda: -y), X[0], X)
-    assert branched.rounds == sk.cost(lambda x, y: jnp.where(x > 0, y, -y), X[0], X).rounds
+    branched = fixed.cost(lambda x, y: lax.cond(x > 0, lambda: y, lambda: -y), X[0], X)
+    assert branched.rounds == fixed.cost(lambda x, y: jnp.where(x > 0, y, -y), X[0], X).rounds
 
 
 @every_protocol
@@ -53,7 +55,7 @@ def test_a_revealed_predicate_runs_one_branch(options):
 
     for x in (X, -X):
         assert_matches_jax(branch, x, **options)
-    assert sk.cost(branch, X).estimated
+    assert fixed.cost(branch, X).estimated
 
 
 @every_protocol
@@ -68,7 +70,7 @@ def test_scan(options, either_way):
         return lax.scan(step, (jnp.zeros(2), 0, 0.5, 1.0), (xs, jnp.arange(8.0) / 4), reverse=True)
 
     assert_matches_jax(recurrent, grid(0, 2, 2, scale=0.5), grid(1, 8, 2), **options)
-    assert not sk.cost(recurrent, grid(0, 2, 2), grid(1, 8, 2)).estimated
+    assert not fixed.cost(recurrent, grid(0, 2, 2), grid(1, 8, 2)).estimated
 
 
 def test_a_carry_changes_its_nature_late(either_way):
@@ -128,7 +130,7 @@ def test_an_overflow_inside_a_loop_is_reported(either_way):
 def test_a_revealed_condition_stops_a_loop(options):
     assert_matches_jax(lambda x: [halve(v, sk.reveal) for v in x[:2]], X, **options)
     assert_matches_jax(jax.vmap(lambda v: halve(v, sk.reveal)), X, **options)
-    assert sk.cost(lambda v: halve(v, sk.reveal), X[0]).estimated
+    assert fixed.cost(lambda v: halve(v, sk.reveal), X[0]).estimated
 
 
 def test_a_secret_condition_is_refused_with_both_ways_out():
@@ -137,7 +139,7 @@ def test_a_secret_condition_is_refused_with_both_ways_out():
 
     for loop in (halve, late):
         with pytest.raises(sk.UnsupportedError, match=r"test_control.py.*sk\.reveal.*max_loop_steps"):
-            sk.cost(loop, X[0])
+            fixed.cost(loop, X[0])
 
 
 @every_protocol
@@ -201,7 +203,7 @@ LEAKS = {
 @pytest.mark.parametrize("leak", LEAKS.values(), ids=LEAKS)
 def test_reveal_is_refused_where_it_may_not_be_meant(leak):
     with pytest.raises(sk.UnsupportedError, match=r"test_control.py.*sk\.reveal"):
-        sk.cost(leak, X, max_loop_steps=3)
+        fixed.cost(leak, X, max_loop_steps=3)
 
 
 def test_reveal_before_and_after_a_vmapped_branch():
@@ -250,7 +252,7 @@ def test_a_while_loop_with_a_constant_count_has_an_exact_cost():
         return lax.while_loop(lambda s: s[0] < 2000, lambda s: (s[0] + 2, s[1] * x + 1), (0, x))
 
     assert_matches_jax(counted, X[2])
-    assert not sk.cost(counted, X[2]).estimated
+    assert not fixed.cost(counted, X[2]).estimated
 
 
 @pytest.mark.slow

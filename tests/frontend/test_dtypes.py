@@ -8,8 +8,10 @@ from jax import lax
 from jax.experimental import sparse
 
 import spu_kernels as sk
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
 from tests.privacy.views import ring_elements
-from tests.support import assert_close, assert_matches_jax, run_securely
+from tests.support import assert_close
 
 NARROW = [
     getattr(jnp, name) for name in ("int2", "uint2", "int4", "uint4", "int1", "uint1") if hasattr(jnp, name)
@@ -26,7 +28,7 @@ def wrapped(x, dtype):
 
 @pytest.mark.parametrize("dtype", NARROW)
 def test_a_cast_to_a_narrow_integer_wraps_before_it_is_opened(dtype):
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         x = mpc.input("alice", lambda: INTEGERS)
         narrow, opened = mpc.run(lambda x: (x.astype(dtype), sk.reveal(x.astype(dtype))), x)
         assert ring_elements(mpc, narrow).view(np.int64).tolist() == wrapped(INTEGERS, dtype).tolist()
@@ -49,13 +51,13 @@ def test_narrow_arithmetic_wraps_and_real_numbers_saturate(dtype):
 
 def test_what_depends_on_a_narrow_width_is_refused():
     with pytest.raises(sk.UnsupportedError, match="cast it to int8"):
-        sk.cost(lambda x: lax.clz(x.astype(jnp.uint4)), INTEGERS)
+        fixed.cost(lambda x: lax.clz(x.astype(jnp.uint4)), INTEGERS)
 
 
 @pytest.mark.parametrize("dtype", [*NARROW, *SMALL_FLOATS])
 def test_every_small_dtype_can_be_shared_saved_and_revealed(dtype, tmp_path):
     x = np.array([jnp.iinfo(dtype).max, jnp.iinfo(dtype).min] if dtype in NARROW else [1, 2]).astype(dtype)
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         mpc.save(mpc.input("alice", lambda: x), tmp_path)
         result = mpc.reveal(mpc.load(tmp_path))
     assert result.dtype == dtype and result.tolist() == x.tolist()
@@ -138,7 +140,7 @@ def test_a_weak_result_stays_weak_in_the_next_run(first):
     def loop(carry, step):
         return lax.fori_loop(0, 3, lambda _, c: c + step, carry)
 
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         a, step = mpc.input("alice", lambda: (2.0, np.float16(2)))
         result = mpc.reveal(mpc.run(loop, mpc.run(first, a), step))
     assert_close(result, jax.jit(loop)(jax.jit(first)(2.0), np.float16(2)))
@@ -146,4 +148,4 @@ def test_a_weak_result_stays_weak_in_the_next_run(first):
 
 def test_an_arithmetic_shift_of_unsigned_narrow_integers_is_refused():
     with pytest.raises(sk.UnsupportedError, match="cast it to int8"):
-        sk.secure(lambda x: jax.lax.shift_right_arithmetic(*[x.astype(jnp.uint4)] * 2))(np.int32([9, 15]))
+        fixed.secure(lambda x: jax.lax.shift_right_arithmetic(*[x.astype(jnp.uint4)] * 2))(np.int32([9, 15]))

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.support import CONFIGURATIONS, assert_close, grid, run_securely
+from tests.fixed import run_securely
+from tests.support import CONFIGURATIONS, assert_close, grid
 
 SIDE = 4
 ORDER = np.array([3, 0, 0, 2])

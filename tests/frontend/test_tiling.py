@@ -14,8 +14,10 @@ import spu_kernels as sk
 from hal.ops import tiles
 from protocols.masked import Masked
 from protocols.runtime import Streams
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
 from tests.privacy.structure import Leak
-from tests.support import assert_close, assert_matches_jax, grid, run_securely
+from tests.support import assert_close, grid
 
 slow = pytest.mark.slow
 MEMORY = 12 << 20
@@ -124,7 +126,7 @@ def test_between_two_parties(name, runs):
 def test_a_run_keeps_within_the_limit(name, options, watch):
     watch.keeps_ledger, (function, *args) = False, CASES[name]
     options = {"memory": MEMORY} | options
-    with sk.simulate(check=False, **options) as mpc:
+    with fixed.simulate(check=False, **options) as mpc:
         shared = mpc.input("alice", lambda: args)
         mpc.run(function, *shared)
         tracemalloc.start()
@@ -141,7 +143,7 @@ def test_a_reveal_within_a_call_is_not_repeated_for_each_tile(runs):
         return jax.nn.relu(x) + sk.reveal(s * s)
 
     with mock.patch.object(Masked, "reveal", autospec=True, side_effect=Masked.reveal) as reveal:
-        sk.cost(lambda x, s: function(x, s), LONG, LONG[0], memory=MEMORY)
+        fixed.cost(lambda x, s: function(x, s), LONG, LONG[0], memory=MEMORY)
     assert reveal.call_count == 1
     assert_matches_jax(function, LONG, LONG[0], memory=MEMORY)
     assert runs.called
@@ -149,7 +151,7 @@ def test_a_reveal_within_a_call_is_not_repeated_for_each_tile(runs):
 
 def test_what_fits_costs_what_it_did():
     for function, *args in (CASES["a step"], (jnp.sum, LONG)):
-        limited, free = sk.cost(function, *args, memory=1 << 27), sk.cost(function, *args)
+        limited, free = fixed.cost(function, *args, memory=1 << 27), fixed.cost(function, *args)
         assert (limited.rounds, limited.bytes) == (free.rounds, free.bytes)
 
 
@@ -157,7 +159,7 @@ def test_a_run_that_cannot_fit_says_what_it_needs_before_it_starts():
     def function(x):
         return jax.nn.relu(x).cumsum()
 
-    with sk.simulate(memory=1 << 20) as mpc:
+    with fixed.simulate(memory=1 << 20) as mpc:
         x = mpc.input("alice", lambda: LONG)
         before = mpc.traffic
         with pytest.raises(sk.ConfigError, match=r"test_tiling.py:\d+: this run needs") as refusal:
@@ -174,7 +176,7 @@ def test_the_range_check_follows_tiles():
 
 
 def test_an_input_in_pieces_is_checked_before_any_leaves():
-    with sk.simulate(memory=1 << 20) as mpc:
+    with fixed.simulate(memory=1 << 20) as mpc:
         with pytest.raises(sk.RangeError):
             mpc.input("alice", lambda: np.append(LONG, np.nan))
         assert mpc.traffic.bytes < 1000
@@ -182,7 +184,7 @@ def test_an_input_in_pieces_is_checked_before_any_leaves():
 
 @slow
 def test_a_prepared_run_may_have_tiles():
-    with sk.simulate(memory=MEMORY) as mpc:
+    with fixed.simulate(memory=MEMORY) as mpc:
         mpc.prepare(jax.nn.relu, jax.ShapeDtypeStruct(LONG.shape, LONG.dtype))
         assert_close(mpc.reveal(mpc.run(jax.nn.relu, mpc.input("bob", lambda: LONG))), jax.nn.relu(LONG))
 

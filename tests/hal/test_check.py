@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import spu_kernels as sk
-from tests.support import assert_matches_jax, grid
+from tests import fixed
+from tests.fixed import assert_matches_jax
+from tests.support import grid
 
 LARGE = np.float32([1, 2e4])
 
@@ -23,14 +25,14 @@ def test_an_overflow_names_the_line_the_magnitude_the_limit_and_the_remedy():
     with pytest.raises(
         sk.RangeError, match=rf"test_check.py:{line} .*product reaches 4e\+08.*2\^26.*ring=128"
     ):
-        sk.secure(program)(LARGE)
+        fixed.secure(program)(LARGE)
     assert_matches_jax(program, LARGE, ring=128)
     assert_matches_jax(program, LARGE, fraction_bits=16)
 
 
 def test_a_library_function_is_blamed_on_its_caller():
     with pytest.raises(sk.RangeError, match=r"test_check.py:\d+"):
-        sk.secure(jnp.multiply)(LARGE, LARGE)
+        fixed.secure(jnp.multiply)(LARGE, LARGE)
 
 
 @pytest.mark.parametrize("protocol", ["masked", "plain"])
@@ -50,7 +52,7 @@ def test_a_library_function_is_blamed_on_its_caller():
 )
 def test_an_overflow_that_reaches_a_result_raises(program, protocol):
     with pytest.raises(sk.RangeError):
-        sk.secure(program, protocol=protocol)(LARGE)
+        fixed.secure(program, protocol=protocol)(LARGE)
 
 
 def test_what_is_discarded_raises_nothing():
@@ -63,13 +65,13 @@ def test_a_selected_nan_is_zero_and_the_check_says_so():
     def program(x):
         return jnp.where(x > 5, jnp.nan, x)
 
-    assert sk.secure(program, check=False)(LARGE).tolist() == [1, 0]
+    assert fixed.secure(program, check=False)(LARGE).tolist() == [1, 0]
     with pytest.raises(sk.RangeError, match="selects NaN"):
-        sk.secure(program)(LARGE)
+        fixed.secure(program)(LARGE)
 
 
 def test_the_check_follows_values_from_run_to_run():
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         x = mpc.run(lambda x: x * 100, mpc.input("alice", lambda: np.float32(200)))
         with pytest.raises(sk.RangeError):
             mpc.run(jnp.square, x)
@@ -79,7 +81,7 @@ def test_the_check_follows_values_from_run_to_run():
 @pytest.mark.parametrize("factors", [(1e-3, 1e-3, 1e6), (1e-7, 1e3, 1e3)])
 def test_an_underflow_that_ruins_a_result_warns(factors):
     with pytest.warns(sk.PrecisionWarning, match='numbers="float"'):
-        sk.secure(lambda a, b, c: a * b * c)(*np.float32(factors))
+        fixed.secure(lambda a, b, c: a * b * c)(*np.float32(factors))
     assert_matches_jax(lambda a, b, c: a * b * c, *np.float32(factors), numbers="float")
 
 
@@ -96,7 +98,7 @@ def test_an_underflow_that_ruins_a_result_warns(factors):
 )
 def test_a_result_that_is_off_by_a_fiftieth_warns(program, args):
     with pytest.warns(sk.PrecisionWarning):
-        sk.secure(program)(*map(np.float32, args))
+        fixed.secure(program)(*map(np.float32, args))
 
 
 @pytest.mark.parametrize(
@@ -124,12 +126,12 @@ def test_an_adam_update_is_warned_of_only_if_it_is_off():
     for _ in range(10):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            error = abs(sk.secure(update)(gradient) - update(gradient)).max() / 0.000997
+            error = abs(fixed.secure(update)(gradient) - update(gradient)).max() / 0.000997
         assert abs(error - 0.02) < 1e-4 or bool(caught) == (error > 0.02)
 
 
 def test_a_line_is_warned_of_once_by_the_name_of_its_leaf():
-    with pytest.warns(sk.PrecisionWarning) as caught, sk.simulate() as mpc:
+    with pytest.warns(sk.PrecisionWarning) as caught, fixed.simulate() as mpc:
         x = mpc.input("alice", lambda: np.float32([1e-3]))
         for _ in range(5):
             mpc.run(lambda x: {"same": x, "square": x * x, "cube": x * x * x}, x)
@@ -143,16 +145,16 @@ def test_an_empty_group_gets_advice_about_that():
         return (x * member).sum() / member.sum()
 
     with pytest.raises(sk.RangeError, match=r"empty group.*jnp.where") as error:
-        sk.secure(mean)(x, member)
+        fixed.secure(mean)(x, member)
     assert "Adam" not in str(error.value)
-    assert sk.secure(lambda x, member: jnp.where(member.any(), mean(x, member), 0))(x, member) == 0
+    assert fixed.secure(lambda x, member: jnp.where(member.any(), mean(x, member), 0))(x, member) == 0
     assert np.isnan(sk.secure(mean, numbers="float")(x, member))
 
 
 def test_the_check_changes_no_result():
     x = grid(0, 100)
     on, off = (
-        sk.secure(lambda x: x * x * x, check=check, exact_truncation=True)(x) for check in (True, False)
+        fixed.secure(lambda x: x * x * x, check=check, exact_truncation=True)(x) for check in (True, False)
     )
     np.testing.assert_array_equal(on, off)
 
@@ -160,6 +162,6 @@ def test_the_check_changes_no_result():
 @pytest.mark.parametrize("check", [True, False])
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -2e13])
 def test_an_input_that_cannot_be_encoded_is_refused_without_being_quoted(bad, check):
-    with sk.simulate(check=check) as mpc, pytest.raises(sk.RangeError, match="bob's input") as refusal:
+    with fixed.simulate(check=check) as mpc, pytest.raises(sk.RangeError, match="bob's input") as refusal:
         mpc.input("bob", lambda: {"x": np.float32([123456, bad])})
     assert "123456" not in str(refusal.value)

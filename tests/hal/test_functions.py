@@ -12,7 +12,9 @@ from jax.scipy import special
 import spu_kernels as sk
 from benchmarks.yardstick.cases import f32, i32
 from benchmarks.yardstick.domains import FUNCTIONS, worst_error
-from tests.support import CONFIGURATIONS, assert_close, assert_matches_jax, every_protocol, grid, run_securely
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import CONFIGURATIONS, assert_close, every_protocol, grid
 
 STEP = 2.0**-18
 ONE_OF_EACH_KIND = ["x / y", "x / y[:, None]", "sqrt", "exp", "log", "tanh", "sin"]
@@ -64,7 +66,7 @@ def test_any_fraction_bits(ring, bits):
 def test_exact_truncation_leaves_nothing_to_chance():
     x, y = grid(0, 100, scale=2), 0.25 + np.abs(grid(1, 100))
     first, *others = (
-        sk.secure(assorted, exact_truncation=True, **options)(x, y) for options in CONFIGURATIONS.values()
+        fixed.secure(assorted, exact_truncation=True, **options)(x, y) for options in CONFIGURATIONS.values()
     )
     for other in others:
         assert_close(other, first, rtol=0, atol=0)
@@ -74,16 +76,17 @@ def test_exact_truncation_leaves_nothing_to_chance():
 def test_exact_quotients_are_exact(options, most_wrong):
     quotients, divisors = np.random.default_rng(0).integers(1, 1000, (2, 4000)).astype(np.float32)
     quotients[::2] /= -64
-    result = sk.secure(jnp.divide, **options)(quotients * divisors, divisors)
+    result = fixed.secure(jnp.divide, **options)(quotients * divisors, divisors)
     assert np.count_nonzero(result != quotients) <= most_wrong
 
 
 def test_a_shared_divisor_is_cheaper_and_keeps_small_quotients_exact():
     divisors = np.arange(1, 401, dtype=np.float32)[:, None] * 37
     quotients = np.tile(f32(1, 0.5, -0.25, 0), (400, 4))
-    assert np.mean(sk.secure(jnp.divide)(quotients * divisors, divisors) != quotients) < 0.01
+    assert np.mean(fixed.secure(jnp.divide)(quotients * divisors, divisors) != quotients) < 0.01
     assert (
-        sk.cost(jnp.divide, quotients, divisors).bytes < sk.cost(jnp.divide, quotients, quotients).bytes / 3
+        fixed.cost(jnp.divide, quotients, divisors).bytes
+        < fixed.cost(jnp.divide, quotients, quotients).bytes / 3
     )
 
 
@@ -92,7 +95,7 @@ def test_round_numbers_give_round_answers():
         flat = jnp.tanh(zero), jnp.sin(zero), jnp.log(zero + 1), jnp.exp(zero) - 1, nn.sigmoid(zero) - 0.5
         return jnp.stack([*flat, jnp.sqrt(squares) - np.arange(500) % 10, 2.0 ** (zero + 3) - 8])
 
-    errors = sk.secure(function)(np.zeros(500, np.float32), (np.arange(500, dtype=np.float32) % 10) ** 2)
+    errors = fixed.secure(function)(np.zeros(500, np.float32), (np.arange(500, dtype=np.float32) % 10) ** 2)
     assert np.mean(errors != 0, axis=1).max() < 0.08
 
 
@@ -106,7 +109,7 @@ def test_tails_are_exact():
 
 
 def test_a_probability_never_leaves_the_unit_interval():
-    result = sk.secure(nn.sigmoid)(np.linspace(-17, 17, 20_000, dtype=np.float32))
+    result = fixed.secure(nn.sigmoid)(np.linspace(-17, 17, 20_000, dtype=np.float32))
     assert (result.min(), result.max()) == (0, 1)
 
 
@@ -186,7 +189,7 @@ def test_public_operands():
 
     assert_matches_jax(function, f32(1, -2, 3))
     assert_close(
-        sk.secure(lambda a, x: (a / x, a**x, x**a))(sk.public(3.0), f32(2)), (f32(1.5), f32(9), f32(8))
+        fixed.secure(lambda a, x: (a / x, a**x, x**a))(sk.public(3.0), f32(2)), (f32(1.5), f32(9), f32(8))
     )
 
 
@@ -205,7 +208,7 @@ def test_gradients():
 
 
 def test_softplus_is_one_curve():
-    assert sk.cost(nn.softplus, grid(0, 100)).rounds <= sk.cost(jnp.tanh, grid(0, 100)).rounds + 1
+    assert fixed.cost(nn.softplus, grid(0, 100)).rounds <= fixed.cost(jnp.tanh, grid(0, 100)).rounds + 1
 
 
 def test_logaddexp_of_opposite_ends_of_the_range():
@@ -218,7 +221,7 @@ def adam(gradient):
 
 def test_a_divisor_that_encodes_as_zero_names_both_remedies():
     with pytest.raises(sk.RangeError, match=r'test_functions.py:\d+.*numbers="float".*sk.floating'):
-        sk.secure(adam)(f32(0, 1))
+        fixed.secure(adam)(f32(0, 1))
     assert_matches_jax(adam, f32(0, 1), numbers="float")
     assert_matches_jax(lambda x: adam(sk.floating(x)), f32(0, 1))
 
@@ -240,12 +243,12 @@ def test_a_divisor_that_encodes_as_zero_names_both_remedies():
 )
 def test_the_check_explains(function, x, message):
     with pytest.raises(sk.RangeError, match=message):
-        sk.secure(function)(f32(x))
+        fixed.secure(function)(f32(x))
 
 
 def test_a_negative_argument_does_not_show_in_a_root_or_a_logarithm():
     x = -np.geomspace(STEP, 1e13, 300, dtype=np.float32)
-    results = sk.secure(lambda x: (jnp.sqrt(x), lax.rsqrt(x), jnp.log(x)), check=False)(x)
+    results = fixed.secure(lambda x: (jnp.sqrt(x), lax.rsqrt(x), jnp.log(x)), check=False)(x)
     assert [len(np.unique(result)) for result in results] == [1, 1, 1]
     assert not results[0].any()
 

@@ -7,7 +7,9 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
-from tests.support import assert_matches_jax, every_protocol
+from tests import fixed
+from tests.fixed import assert_matches_jax
+from tests.support import every_protocol
 
 X = np.float32([[-3, 2.5, 0, 1e6], [7, -1e6, 4, -0.5]])
 KEEP = np.array([[True, False, True, False], [False, True, True, False]])
@@ -69,7 +71,7 @@ def test_guards_against_nan_and_infinite_bounds_are_free():
     def guarded(x):
         return jnp.clip(jnp.where(jnp.isnan(x), 0, x), -jnp.inf, jnp.inf), jnp.isfinite(x), jnp.nan_to_num(x)
 
-    assert sk.cost(guarded, X).bytes == 0
+    assert fixed.cost(guarded, X).bytes == 0
 
 
 SCORES = np.float32([[1, 3, -3.25, 2.5], [4, -1, 0.5, 2]])
@@ -121,7 +123,7 @@ def test_the_levels_of_a_rolled_loop_settle():
 
 
 def test_a_masked_result_is_still_one_in_the_next_run():
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         x, p = mpc.input("alice", lambda: (SCORES, HIDDEN))
         for mask in mpc.run(lambda p: (jnp.where(p, -1e30, 0), jnp.where(HIDDEN, -1e30, 0)), p):
             weights = mpc.reveal(mpc.run(lambda x, mask: jax.nn.softmax(x + mask), x, mask))
@@ -134,7 +136,7 @@ def test_the_logarithm_of_zero_depends_on_its_own_operand_alone():
         return unrelated, jnp.log(x)
 
     x, p = np.float32([0, 0.5]), np.array([True, False])
-    logs = [sk.secure(logarithm, check=False)(x, p, sk.public(flag))[1] for flag in (False, True)]
+    logs = [fixed.secure(logarithm, check=False)(x, p, sk.public(flag))[1] for flag in (False, True)]
     np.testing.assert_allclose(logs, [[-14.556, -0.693]] * 2, atol=1e-3)
     assert_matches_jax(lambda x, p: jax.nn.logsumexp(jnp.where(p, -jnp.inf, x), 1), SCORES, HIDDEN)
 

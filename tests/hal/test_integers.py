@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-import spu_kernels as sk
 from spu_kernels.versions import enable_x64
-from tests.support import assert_matches_jax, every_protocol
+from tests import fixed
+from tests.fixed import assert_matches_jax
+from tests.support import every_protocol
 
 pytestmark = pytest.mark.filterwarnings("error::spu_kernels.PrecisionWarning")
 SLOW = pytest.mark.slow
@@ -114,15 +115,15 @@ def test_a_chain_of_bit_operations_converts_once():
 
     x = awkward("uint32")
     assert_matches_jax(lambda x: scramble(x, 5), x)
-    short, long = (sk.cost(lambda x, steps=steps: scramble(x, steps), x) for steps in (1, 5))
+    short, long = (fixed.cost(lambda x, steps=steps: scramble(x, steps), x) for steps in (1, 5))
     assert (long.rounds, long.bytes) == (short.rounds, short.bytes)
 
 
 def test_public_divisors_are_cheap():
     x = jax.ShapeDtypeStruct((1000,), np.int32)
-    by_public, by_secret = sk.cost(lambda x: lax.div(x, 7), x), sk.cost(lax.div, x, x)
+    by_public, by_secret = fixed.cost(lambda x: lax.div(x, 7), x), fixed.cost(lax.div, x, x)
     assert by_public.rounds <= 10 and by_secret.rounds <= 32
-    assert sk.cost(lambda x: (x // 7, x % 7, x % 2), x).rounds <= 5
+    assert fixed.cost(lambda x: (x // 7, x % 7, x % 2), x).rounds <= 5
     assert by_public.bytes < by_secret.bytes / 4
 
 
@@ -164,4 +165,4 @@ def test_floats_have_ieee_bits(dtype, ring, x64):
 
 def test_the_sign_bit_costs_one_comparison():
     x = np.zeros(100, np.float32)
-    assert sk.cost(jnp.signbit, x).rounds <= sk.cost(lambda x: x < 0, x).rounds + 3
+    assert fixed.cost(jnp.signbit, x).rounds <= fixed.cost(lambda x: x < 0, x).rounds + 3

@@ -4,7 +4,9 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
-from tests.support import assert_matches_jax, every_protocol, grid
+from tests import fixed
+from tests.fixed import assert_matches_jax
+from tests.support import every_protocol, grid
 
 RINGS = pytest.mark.parametrize("ring", [64, 128])
 
@@ -46,4 +48,4 @@ def test_floor_division_of_multiples():
 
 def test_a_remainder_modulo_zero_is_reported():
     with pytest.raises(sk.RangeError, match="modulo zero"):
-        sk.secure(lax.rem)(np.float32(1), np.float32(0))
+        fixed.secure(lax.rem)(np.float32(1), np.float32(0))

@@ -10,8 +10,10 @@ from jax import lax
 
 import spu_kernels as sk
 from spu_kernels.versions import enable_x64
+from tests import fixed
+from tests.fixed import assert_matches_jax
 from tests.frontend.memory import peak_bytes
-from tests.support import assert_close, assert_matches_jax, every_protocol, grid
+from tests.support import assert_close, every_protocol, grid
 
 NARROW_LINK = sk.Network(latency=0, bandwidth=1e3)  # makes even short rows shuffle
 both_methods = pytest.mark.parametrize("network", ["wan", NARROW_LINK], ids=["all pairs", "shuffled"])
@@ -64,7 +66,7 @@ def test_five_parties_with_exact_truncation():
 @pytest.mark.parametrize("options", [{}, {"protocol": "plain"}], ids=["masked", "plain"])
 def test_overflowed_keys_still_have_one_order(options):
     """Comparisons that contradicted one another would tell how far the keys had overflowed."""
-    with sk.simulate(check=False, network=NARROW_LINK, **options) as mpc:
+    with fixed.simulate(check=False, network=NARROW_LINK, **options) as mpc:
         keys = mpc.run(lambda x: x * 2.0**43, mpc.input("alice", lambda: grid(4, 100, scale=4)))
         first, second = (mpc.reveal(mpc.run(jnp.argsort, keys)) for _ in range(2))
     np.testing.assert_array_equal(first, second)
@@ -72,7 +74,7 @@ def test_overflowed_keys_still_have_one_order(options):
 
 def test_check_reports_an_overflowed_key():
     with pytest.raises(sk.RangeError, match="beyond the limit"):
-        sk.secure(lambda x: jnp.argsort(x * x))(np.float32([1, 1e5, 3]))
+        fixed.secure(lambda x: jnp.argsort(x * x))(np.float32([1, 1e5, 3]))
 
 
 def test_public_keys_and_odd_shapes():
@@ -151,7 +153,7 @@ def test_searchsorted(length, count, network):
 
 
 def test_searchsorted_is_no_binary_search():
-    assert sk.cost(jnp.searchsorted, grid(0, 1000), grid(1, 100)).rounds <= 12
+    assert fixed.cost(jnp.searchsorted, grid(0, 1000), grid(1, 100)).rounds <= 12
 
 
 def test_a_function_merely_named_searchsorted_keeps_its_meaning():
@@ -181,8 +183,8 @@ def test_sorts_inside_loops_and_branches():
 
 @pytest.mark.parametrize("keys", [grid(13, 3000), np.zeros(3000, np.float32)], ids=["distinct", "equal"])
 def test_a_long_sort_costs_about_its_estimate(keys):
-    cost = sk.cost(jnp.argsort, keys)
-    with sk.simulate() as mpc:
+    cost = fixed.cost(jnp.argsort, keys)
+    with fixed.simulate() as mpc:
         x = mpc.input("alice", lambda: keys)
         before = mpc.traffic
         order = mpc.run(jnp.argsort, x)
@@ -193,7 +195,10 @@ def test_a_long_sort_costs_about_its_estimate(keys):
 
 
 def test_short_sorts_and_top_k_have_an_exact_cost():
-    short, best = sk.cost(jnp.sort, grid(0, 100)), sk.cost(lambda x: lax.top_k(x, 5)[0], grid(0, 8, 1000))
+    short, best = (
+        fixed.cost(jnp.sort, grid(0, 100)),
+        fixed.cost(lambda x: lax.top_k(x, 5)[0], grid(0, 8, 1000)),
+    )
     assert not (short.estimated or best.estimated)
     assert short.rounds <= 7
     assert best.rounds <= 45

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-import spu_kernels as sk
-from tests.support import assert_close, assert_matches_jax, every_protocol, grid
+from tests import fixed
+from tests.fixed import assert_matches_jax
+from tests.support import assert_close, every_protocol, grid
 
 TIGHT = {"rtol": 2.0**-14, "atol": 2.0**-16}
 SWEEP = np.float32(
@@ -32,7 +33,7 @@ def test_a_gated_unit_is_right_over_the_whole_range(gate, options):
 
 @pytest.mark.parametrize("gate", GATES.values(), ids=GATES)
 def test_it_takes_the_rounds_of_one_curve(gate):
-    assert sk.cost(gate, SWEEP).rounds <= sk.cost(jnp.tanh, SWEEP).rounds
+    assert fixed.cost(gate, SWEEP).rounds <= fixed.cost(jnp.tanh, SWEEP).rounds
 
 
 NO_GATES = [
@@ -64,9 +65,9 @@ def test_softmax_of_rows_of_any_length(length, options):
 
 def test_a_softmax_is_never_negative_and_divides_in_few_rounds():
     x = np.stack([np.zeros(4096, np.float32), np.linspace(-14.5, -12, 4096, dtype=np.float32)], 1)
-    assert sk.secure(jax.nn.softmax)(x).min() == 0
+    assert fixed.secure(jax.nn.softmax)(x).min() == 0
     small = grid(0, 4, 8)
-    assert sk.cost(jax.nn.softmax, small).rounds - sk.cost(lambda x: x.max(1), small).rounds <= 7
+    assert fixed.cost(jax.nn.softmax, small).rounds - fixed.cost(lambda x: x.max(1), small).rounds <= 7
 
 
 def test_a_sum_along_other_axes_may_be_small():
@@ -85,14 +86,14 @@ def test_the_root_of_a_mean_takes_no_round_for_the_mean(root, scale):
 
     x = grid(0, 4, 24, scale=scale)
     assert_matches_jax(of_mean, x, rtol=2e-3, atol=1e-5)
-    assert sk.cost(of_mean, x).rounds == sk.cost(lambda x: root(jnp.sum(x * x, 1)), x).rounds
+    assert fixed.cost(of_mean, x).rounds == fixed.cost(lambda x: root(jnp.sum(x * x, 1)), x).rounds
 
 
 @pytest.mark.parametrize("ring", [64, 128])
 def test_a_numerator_of_many_different_constants(ring):
     tops, x = np.float32([3, 2.5, 2.2, 2.1, 1.9, 1.7, -2.7, 0]), np.float32([2, 4, 5, 1, 1, 1, 3, 3])
-    assert_close(sk.secure(lambda x: tops / x, ring=ring)(x), tops / x, **TIGHT)
+    assert_close(fixed.secure(lambda x: tops / x, ring=ring)(x), tops / x, **TIGHT)
 
 
 def test_eigh_at_side_8_takes_at_most_500_rounds():
-    assert sk.cost(jnp.linalg.eigh, grid(0, 8, 8)).rounds <= 500
+    assert fixed.cost(jnp.linalg.eigh, grid(0, 8, 8)).rounds <= 500

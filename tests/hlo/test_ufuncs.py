@@ -5,7 +5,9 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
-from tests.support import assert_close, assert_matches_jax, every_protocol, grid, run_securely
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import assert_close, every_protocol, grid
 
 INTEGERS = np.random.default_rng(0).integers(-9, 10, (7, 3), np.int32)
 REALS = grid(0, 7, 3, step=0.125)
@@ -83,14 +85,14 @@ METHODS = {
 def test_rounds_do_not_follow_the_length(name, method):
     ufunc, x = ASSOCIATIVE[name]
     x, at = jax.ShapeDtypeStruct((512,), x.dtype), jax.ShapeDtypeStruct((512,), np.int32)
-    assert sk.cost(lambda x, at: METHODS[method](ufunc, x, at), x, at).rounds < 128
+    assert fixed.cost(lambda x, at: METHODS[method](ufunc, x, at), x, at).rounds < 128
 
 
 def test_short_public_segments_cost_one_comparison_an_element():
     larger, x = ASSOCIATIVE["max"][0], jax.ShapeDtypeStruct((2000,), np.float32)
     slow = sk.Network(0, 1e6)
-    cost = sk.cost(lambda x: larger.reduceat(x, np.arange(0, 2000, 4)), x, network=slow)
-    assert cost.bytes <= 1.5 * sk.cost(jax.nn.relu, x, network=slow).bytes
+    cost = fixed.cost(lambda x: larger.reduceat(x, np.arange(0, 2000, 4)), x, network=slow)
+    assert cost.bytes <= 1.5 * fixed.cost(jax.nn.relu, x, network=slow).bytes
 
 
 @pytest.mark.parametrize("name", [pytest.param("max", marks=pytest.mark.slow), "promised"])
@@ -105,7 +107,7 @@ def test_reduceat_of_many_segments(name):
 @pytest.mark.slow
 def test_reduceat_does_not_cost_its_elements_times_its_segments():
     larger, x = ASSOCIATIVE["max"][0], jax.ShapeDtypeStruct((20_000,), np.float32)
-    cost = sk.cost(larger.reduceat, x, jax.ShapeDtypeStruct((2000,), np.int32))
+    cost = fixed.cost(larger.reduceat, x, jax.ShapeDtypeStruct((2000,), np.int32))
     assert cost.rounds < 150
     assert cost.bytes < 20_000 * 2000 * 8
 
@@ -152,8 +154,8 @@ def test_vectorize_masks_a_broadcast_operand_once():
     def extra(copies):
         x, w = jax.ShapeDtypeStruct((copies, 64), np.int32), jax.ShapeDtypeStruct((64, 8), np.int32)
         return (
-            sk.cost(lambda x, w: scaled(x, w) > 0, x, w).bytes
-            - sk.cost(lambda x, w: x @ w[:, 0] > 0, x, w).bytes
+            fixed.cost(lambda x, w: scaled(x, w) > 0, x, w).bytes
+            - fixed.cost(lambda x, w: x @ w[:, 0] > 0, x, w).bytes
         )
 
     assert extra(512) == extra(64) <= 64 * 24

@@ -16,6 +16,7 @@ from protocols.transports.rpc import agreement, link, wire
 from protocols.transports.rpc.outbox import Outbox
 from protocols.transports.rpc.wire_pb2 import Frame, Header
 from spu_kernels.runtime import storage
+from tests import fixed
 
 ODD_VALUES = [
     None,
@@ -83,7 +84,7 @@ def with_checksum(body):
 @pytest.fixture
 def saved():
     value = {"w": np.arange(6, dtype=np.float32).reshape(2, 3), "rest": [np.array([True]), (np.int32(7),)]}
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         yield mpc, storage.export_shares(mpc._engine, mpc.input("alice", lambda: value))
 
 

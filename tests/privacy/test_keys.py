@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import spu_kernels as sk
 from hal.ops import reserving
 from protocols.crypto import points
 from protocols.masked.parties import Parties
@@ -13,6 +12,7 @@ from protocols.masked.reserved import Reserved
 from protocols.ring import PLANES, RING64
 from protocols.runtime import Graph
 from spu_kernels.frontend import compiler
+from tests import fixed
 from tests.privacy.structure import Leak
 from tests.two_party.checks import assert_independent, seed, uniform
 
@@ -111,7 +111,7 @@ def test_the_structural_check_catches(plant, is_input_first, complaint, monkeypa
         return jnp.maximum(*pair)
 
     plant(monkeypatch)
-    with sk.simulate() as mpc, pytest.raises(Leak, match=complaint):
+    with fixed.simulate() as mpc, pytest.raises(Leak, match=complaint):
         early = mpc.input("alice", lambda: (X, -X))
         mpc.prepare(larger, (jax.ShapeDtypeStruct(X.shape, X.dtype),) * 2)
         mpc.run(larger, early if is_input_first else mpc.input("alice", lambda: (X, -X)))

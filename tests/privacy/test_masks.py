@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-import spu_kernels as sk
 from protocols.runtime import streams
+from tests import fixed
 from tests.privacy.views import ring_elements
 from tests.support import assert_close, grid
 
@@ -49,7 +49,7 @@ def on_boundaries(request, force):
         """Its results, and its argument: each value under each of its boundary masks."""
         masks = np.array(boundary_masks(values.astype(np.float64) * scale), np.uint64)
         x = np.broadcast_to(values[:, np.newaxis], masks.shape)
-        with sk.simulate(check=False, **options) as mpc:
+        with fixed.simulate(check=False, **options) as mpc:
             force(lambda _: masks.ravel().view(np.uint8))
             shared = mpc.input("alice", lambda: x)
             np.testing.assert_array_equal(shared._stored.held[2][1], masks)
@@ -142,7 +142,7 @@ def test_with_exact_truncation_no_result_depends_on_a_mask(function, ring):
     x, y = grid(0, 200, step=STEP), grid(1, 200, step=STEP)
 
     def elements(**options):
-        with sk.simulate(ring=ring, check=False, **options) as mpc:
+        with fixed.simulate(ring=ring, check=False, **options) as mpc:
             results = jax.tree.leaves(mpc.run(function, *mpc.input("bob", lambda: (x, y))))
             return [ring_elements(mpc, result) for result in results]
 

@@ -18,6 +18,7 @@ from protocols.runtime.graph import Graph
 from protocols.runtime.streams import Streams
 from protocols.transports import simulator
 from protocols.transports.rpc import agreement
+from tests import fixed
 from tests.deploy.parties import in_threads, new_cluster
 from tests.privacy import structure
 from tests.privacy.scenarios import ASCENDING, EXTREMES, NOUGHTS, SCENARIOS, Scenario, assert_private
@@ -184,7 +185,7 @@ def run_twice(mpc):
 
 def test_the_ledger_catches_simulated_runs_on_one_stream(monkeypatch, options):
     keep_the_first_keys(monkeypatch)
-    with pytest.raises(Leak, match="drawn twice"), sk.simulate(**options) as mpc:
+    with pytest.raises(Leak, match="drawn twice"), fixed.simulate(**options) as mpc:
         run_twice(mpc)
 
 
@@ -209,7 +210,7 @@ def test_the_views_show_runs_on_one_stream(monkeypatch, options, views_alone):
 def test_the_ledger_catches_loop_steps_on_one_stream(monkeypatch, options):
     monkeypatch.setattr(Streams, "next_replay", lambda *_: 0)
     with pytest.raises(Leak, match="drawn twice"):
-        sk.secure(lambda x: lax.fori_loop(0, 5000, lambda _, y: y * y * y * y, x), **options)(np.ones(2))
+        fixed.secure(lambda x: lax.fori_loop(0, 5000, lambda _, y: y * y * y * y, x), **options)(np.ones(2))
 
 
 def test_the_views_show_loop_steps_on_one_stream(monkeypatch, options, views_alone):
@@ -247,4 +248,4 @@ def test_the_views_show_a_shuffle_known_to_the_helper(shuffled_sort, monkeypatch
 def test_a_kernel_that_reveals_is_caught(monkeypatch, options):
     monkeypatch.setattr("hal.ops.comparison.wrap", hal.reveal)
     with pytest.raises(Leak, match="comparison makes a reveal"):
-        sk.cost(jnp.less, 1.0, 2.0, **options)
+        fixed.cost(jnp.less, 1.0, 2.0, **options)

@@ -8,9 +8,10 @@ from jax import lax
 
 import spu_kernels as sk
 from spu_kernels.frontend import disclosure
+from tests import fixed
 from tests.deploy.parties import in_threads, new_cluster
+from tests.fixed import assert_matches_jax
 from tests.privacy.views import ring_elements
-from tests.support import assert_matches_jax
 
 CONDITIONS, VALUES = np.array([True, False]), np.array([[1, 2], [3, 4]], np.float32)
 
@@ -70,7 +71,7 @@ if jax.__version_info__ >= (0, 4, 31):
 @pytest.mark.parametrize("function", BATCHED_BRANCHES.values(), ids=BATCHED_BRANCHES)
 def test_vmap_does_not_smuggle_a_reveal_out_of_its_branch(function):
     with pytest.raises(sk.UnsupportedError, match=r"test_reveals.py:\d+ .* under vmap"):
-        sk.cost(function, CONDITIONS, VALUES)
+        fixed.cost(function, CONDITIONS, VALUES)
 
 
 def test_a_reveal_before_or_after_a_batched_branch_is_allowed():
@@ -91,17 +92,17 @@ def test_every_reveal_is_refused_if_jax_drops_the_marks(monkeypatch):
     monkeypatch.setattr(disclosure, "_SCOPE", "a mark that never arrives")
     monkeypatch.setattr(disclosure, "_marks_survive", disclosure._marks_survive.__wrapped__)
     with pytest.raises(sk.UnsupportedError, match="under vmap"):
-        sk.cost(lambda p, x: jax.vmap(open_if)(p, x), CONDITIONS, VALUES)
+        fixed.cost(lambda p, x: jax.vmap(open_if)(p, x), CONDITIONS, VALUES)
 
 
 def test_a_reveal_cannot_be_applied_at_some_indices():
     with pytest.raises(sk.UnsupportedError, match="would open them all"):
-        sk.cost(lambda x: x.at[jnp.array([0])].apply(sk.reveal), VALUES)
+        fixed.cost(lambda x: x.at[jnp.array([0])].apply(sk.reveal), VALUES)
 
 
 def test_the_shares_of_an_infinity_do_not_show_what_was_added_to_it():
     """A party outside a SecretFlow device is given all of them."""
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         x = mpc.input("alice", lambda: np.array([1, 500], np.float32))
         first, second = ring_elements(mpc, mpc.run(lambda x: jnp.where(x > 0, -jnp.inf, 0) + x, x))
     assert first == second

@@ -12,8 +12,10 @@ from protocols.registry import PROTOCOLS
 from protocols.ring import RING64
 from protocols.runtime import Graph, Program
 from protocols.transports.simulator import Simulator
+from tests import fixed
 from tests.deploy.parties import in_threads, new_cluster
-from tests.support import assert_matches_jax, grid
+from tests.fixed import assert_matches_jax
+from tests.support import grid
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +73,7 @@ def test_the_set_up_step_runs_once_for_a_connection(monkeypatch, real):
             cluster = new_cluster()
             assert not any(in_threads(lambda name, at=cluster: play(sk.connect(at, name, protocol="keyed"))))
         else:
-            play(sk.simulate(protocol="keyed"))
+            play(fixed.simulate(protocol="keyed"))
     assert seen[0] == seen[1] != seen[2] == seen[3]
 
 

@@ -9,7 +9,9 @@ import pytest
 import spu_kernels as sk
 from protocols.ring import RING64, threads
 from protocols.runtime import Streams
-from tests.support import assert_matches_jax, grid
+from tests import fixed
+from tests.fixed import assert_matches_jax
+from tests.support import grid
 
 
 @pytest.fixture
@@ -55,7 +57,7 @@ def test_tasks_run_at_once_and_an_error_reaches_the_caller():
 
 
 def test_the_option():
-    assert sk.simulate()._engine.options.threads == threads.usable_cores()
+    assert fixed.simulate()._engine.options.threads == threads.usable_cores()
     for wrong in (0, -1, 1.5, "2"):
         with pytest.raises(sk.ConfigError, match="threads must be"):
-            sk.simulate(threads=wrong)
+            fixed.simulate(threads=wrong)

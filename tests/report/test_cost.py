@@ -15,6 +15,7 @@ import pytest
 import spu_kernels as sk
 from spu_kernels.cli import main
 from spu_kernels.runtime import sessions
+from tests import fixed
 from tests.support import grid
 
 SMALL, LARGE = np.ones(8, np.float32), np.ones(5000, np.float32)
@@ -50,7 +51,7 @@ def looping(x):
 @pytest.mark.parametrize("options", [{}, {"parties": ("a", "b", "c", "d"), "helper": "b"}])
 @pytest.mark.parametrize(("function", "args"), [(long_beside_wide, (SMALL, LARGE)), (looping, (SMALL,))])
 def test_each_table_adds_up_to_the_cost(function, args, options):
-    report = sk.cost(function, *args, **options)
+    report = fixed.cost(function, *args, **options)
     for table in tables(report):
         rounds, online, helper = total = table.pop("total")
         assert (rounds, online + helper) == (report.rounds, report.bytes)
@@ -59,11 +60,11 @@ def test_each_table_adds_up_to_the_cost(function, args, options):
 
 
 def test_work_beside_the_critical_path_is_charged_bytes_but_no_round():
-    report = sk.cost(long_beside_wide, SMALL, LARGE)
+    report = fixed.cost(long_beside_wide, SMALL, LARGE)
     by_line, by_operation = tables(report)
     rounds, online, helper = row(by_line, "wide = large < 0")
     assert rounds == 0
-    assert online + helper == sk.cost(lambda x: x < 0, LARGE).bytes
+    assert online + helper == fixed.cost(lambda x: x < 0, LARGE).bytes
     assert row(by_line, "long = jnp.argmax")[0] == report.rounds
     assert {"relu", "argmax", "lt"} <= by_operation.keys()
 
@@ -75,18 +76,18 @@ def test_like_functions_keep_their_own_lines():
     def second(x):
         return x * x  # there
 
-    assert "# here" in str(sk.cost(first, SMALL))
-    assert "# there" in str(sk.cost(second, SMALL))
+    assert "# here" in str(fixed.cost(first, SMALL))
+    assert "# there" in str(fixed.cost(second, SMALL))
 
 
 def test_a_free_function_has_a_headline_only():
-    report = sk.cost(lambda x: x + x, SMALL)
+    report = fixed.cost(lambda x: x + x, SMALL)
     assert report.seconds(computing=False) == 0 < report.seconds() < 0.01
     assert str(report) == f"0 rounds and 0 bytes: {report.seconds():.3f} s at 20 ms one way and 100 Mbit/s"
 
 
 def test_time_is_latency_for_each_round_plus_the_busiest_links():
-    report = sk.cost(jax.nn.relu, LARGE)
+    report = fixed.cost(jax.nn.relu, LARGE)
     assert report.seconds(sk.Network(0.5, float("inf")), computing=False) == pytest.approx(
         0.5 * report.rounds
     )
@@ -101,13 +102,13 @@ def test_a_notebook_shows_code_as_text():
     def compare(x):
         return x < 0  # <b>&
 
-    page = ElementTree.fromstring(f"<div>{sk.cost(compare, SMALL)._repr_html_()}</div>")
+    page = ElementTree.fromstring(f"<div>{fixed.cost(compare, SMALL)._repr_html_()}</div>")
     assert len(page.findall("table")) == 2
     assert "return x < 0  # <b>&" in "".join(page.itertext())
 
 
 def test_the_trace_has_slices_that_never_overlap_and_end_with_the_run(tmp_path):
-    report = sk.cost(long_beside_wide, SMALL, LARGE)
+    report = fixed.cost(long_beside_wide, SMALL, LARGE)
     report.write_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     names = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
@@ -152,7 +153,7 @@ def script(tmp_path, monkeypatch):
 
 def test_the_command_adds_up_every_run_of_a_script(script, capsys):
     assert main(["cost", "--latency", "100", "job.py", "--size", "5000", "--trace", "out.json"]) == 0
-    costs = [sk.cost(lambda x: x < 0, x) for x in (LARGE, SMALL)]
+    costs = [fixed.cost(lambda x: x < 0, x) for x in (LARGE, SMALL)]
     printed = capsys.readouterr().out
     rounds, online, helper = row(tables(printed)[0], "job.py:7  return x < 0")
     assert (rounds, online + helper) == (sum(c.rounds for c in costs), sum(c.bytes for c in costs))
@@ -179,7 +180,7 @@ def test_the_command_names_what_is_wrong(script, capsys, arguments, message):
 
 
 def test_computing_adds_to_the_time():
-    report = sk.cost(jnp.matmul, *[jax.ShapeDtypeStruct((2048, 2048), "float32")] * 2)
+    report = fixed.cost(jnp.matmul, *[jax.ShapeDtypeStruct((2048, 2048), "float32")] * 2)
     assert report.seconds("lan") > 10 * report.seconds("lan", computing=False)
 
 
@@ -206,7 +207,9 @@ with sk.session() as mpc:
 def test_the_command_needs_no_other_party_s_data(script, capsys):
     script.write_text(WITHOUT_DATA)
     assert main(["cost", "job.py", "--party", "alice", "--input", "bob=float32[30, 4], float32[4]"]) == 0
-    cost = sk.cost(lambda x, w, b, c: x @ w + b > c, grid(0, 20, 30), grid(0, 30, 4), grid(0, 4), grid(0, 4))
+    cost = fixed.cost(
+        lambda x, w, b, c: x @ w + b > c, grid(0, 20, 30), grid(0, 30, 4), grid(0, 4), grid(0, 4)
+    )
     assert capsys.readouterr().out.startswith(f"(20, 4)\n{cost.rounds} rounds and {cost.bytes:,} bytes")
     assert not script.with_name("scores").exists() and not sessions.stand_ins
 

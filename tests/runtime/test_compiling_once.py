@@ -10,8 +10,10 @@ import spu_kernels as sk
 from spu_kernels.frontend import compiler
 from spu_kernels.frontend.repeats import rolling
 from spu_kernels.runtime import families
+from tests import fixed
 from tests.deploy.parties import in_threads, new_cluster
-from tests.support import assert_close, assert_matches_jax, grid, run_securely
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import assert_close, grid
 
 X = grid(0, 6, 4)
 RATES = [0.1, 0.07, 0.031, 0.0123, 1e-4]
@@ -28,7 +30,7 @@ def compilations(monkeypatch):
 def run_on_each(function, values, x=X, tolerance=(2e-3, 1e-3), **options):
     """The rounds of each run."""
     rounds = []
-    with sk.simulate(**options) as mpc:
+    with fixed.simulate(**options) as mpc:
         shared = mpc.input("alice", lambda: x)
         for value in values:
             before = mpc.traffic
@@ -100,10 +102,10 @@ SPECIAL = {
 
 @pytest.mark.parametrize(("function", "values"), SPECIAL.values(), ids=SPECIAL)
 def test_values_that_need_a_constant_s_care_still_get_it(function, values):
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         x = mpc.input("alice", lambda: X)
         for value in values:
-            alone = sk.secure(function)(X, sk.public(value))
+            alone = fixed.secure(function)(X, sk.public(value))
             assert_close(mpc.reveal(mpc.run(function, x, value)), alone, 1e-4, 2e-5)
 
 
@@ -111,7 +113,7 @@ def test_a_flag_that_changes_random_numbers_is_part_of_the_program():
     def noisy(x, shift):
         return x + shift + jax.random.uniform(jax.random.key(0), x.shape)
 
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         x = mpc.input("alice", lambda: X)
         mpc.prepare(noisy, x, 0.3)
         for shift, is_flipped in ((0.1, False), (0.2, False), (0.3, True)):
@@ -152,7 +154,7 @@ INDICES = [
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64, bool])
 def test_a_shared_value_is_indexed_as_numpy_does_for_no_message(dtype, options):
     x = (X + 1j * X[::-1] if dtype == np.complex64 else X > 0 if dtype is bool else X).astype(dtype)
-    with sk.simulate(**options) as mpc:
+    with fixed.simulate(**options) as mpc:
         given = mpc.input("alice", lambda: x)
         for shared in (given, mpc.run(lambda x: x * x, given)):
             whole = mpc.reveal(shared)
@@ -166,7 +168,7 @@ def test_a_shared_value_is_indexed_as_numpy_does_for_no_message(dtype, options):
 
 
 def test_a_bad_index_is_refused():
-    shared = sk.simulate().input("alice", lambda: X)
+    shared = fixed.simulate().input("alice", lambda: X)
     for index, kind in (
         (6, IndexError),
         (1.5, IndexError),
@@ -193,7 +195,9 @@ def test_real_parties_that_take_different_pieces_are_stopped():
 
 def tensors(function, *args):
     return sum(
-        len(work) for step in sk.cost(function, *args)._runs[0].program.steps for work in step.work.values()
+        len(work)
+        for step in fixed.cost(function, *args)._runs[0].program.steps
+        for work in step.work.values()
     )
 
 
@@ -216,7 +220,7 @@ def test_many_alike_leaves_are_compiled_as_one(jit):
 def test_a_fault_in_one_of_many_leaves_names_its_line():
     leaves = [np.float32([1e5 if i == 77 else 1]) for i in range(200)]
     with pytest.raises(sk.RangeError, match=r"test_compiling_once.py:\d+ \(mul\)"):
-        sk.secure(lambda xs: [x * x for x in xs])(leaves)
+        fixed.secure(lambda xs: [x * x for x in xs])(leaves)
 
 
 def iterate(x, y, steps):

@@ -11,6 +11,7 @@ from jax import lax
 import spu_kernels as sk
 from protocols.runtime import Program, Traffic
 from spu_kernels.runtime import stock
+from tests import fixed
 from tests.deploy.parties import NAMES, in_threads, new_cluster
 from tests.privacy.structure import Leak
 from tests.support import CONFIGURATIONS, assert_close, grid
@@ -43,8 +44,8 @@ def traffic_of(cost):
 
 @pytest.mark.parametrize("options", SESSIONS.values(), ids=SESSIONS)
 def test_prepared_runs_cost_what_is_foretold_and_then_the_function_just_runs(options):
-    costs = [sk.cost(model, WEIGHTS, QUERY, prepared=flag, **options) for flag in (True, True, False)]
-    with sk.simulate(**options) as mpc:
+    costs = [fixed.cost(model, WEIGHTS, QUERY, prepared=flag, **options) for flag in (True, True, False)]
+    with fixed.simulate(**options) as mpc:
         weights = mpc.input("bob", lambda: WEIGHTS)
         _, ahead = metered(mpc, mpc.prepare, model, weights, types(QUERY), runs=2)
         assert 0 <= ahead.bytes - 2 * costs[0].bytes_ahead < 500  # the rest tells sizes
@@ -69,11 +70,11 @@ def test_comparisons_by_keys_are_exact_and_take_no_opening(dtype, ring):
     )
     values = np.array([*ends, 0, 1, 3, 4, 127], dtype)
     x, y = (each.ravel() for each in np.meshgrid(values, values))
-    with sk.simulate(ring=ring) as mpc:
+    with fixed.simulate(ring=ring) as mpc:
         mpc.prepare(compare, types(x), types(y))
         result = mpc.run(compare, mpc.input("alice", lambda: x), mpc.input("bob", lambda: y))
         assert_close(mpc.reveal(result), compare(x, y), 0, 0)
-    assert sk.cost(jnp.maximum, x, y, prepared=True, ring=ring).rounds == 1
+    assert fixed.cost(jnp.maximum, x, y, prepared=True, ring=ring).rounds == 1
 
 
 def test_a_value_that_took_no_reserved_mask_is_moved_under_one():
@@ -81,8 +82,8 @@ def test_a_value_that_took_no_reserved_mask_is_moved_under_one():
         return {"count": state["count"] + 1, "w": state["w"] * x, "big": state["w"] > 1}
 
     state, x = {"count": np.int32(2**31 - 2), "w": grid(0, 5), "big": np.ones(5, bool)}, grid(1, 5)
-    online = sk.cost(step, state, x, prepared=True)
-    with sk.simulate() as mpc:
+    online = fixed.cost(step, state, x, prepared=True)
+    with fixed.simulate() as mpc:
         shared, shared_x = mpc.input("alice", lambda: (state, x))
         mpc.prepare(step, types(state), x=shared_x, runs=3)
         for turn in range(3):
@@ -97,7 +98,7 @@ def test_material_fits_only_the_values_and_constants_that_it_was_made_for():
     def scaled(w, x, factor):
         return jnp.maximum(w * x, 0) * factor
 
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         w, other = mpc.input("bob", lambda: (grid(0, 4), grid(1, 4)))
         mpc.prepare(scaled, w, types(grid(0, 4)), 0.3)
         x, stray = (mpc.input("alice", lambda seed=seed: grid(seed, 4)) for seed in (2, 3))
@@ -113,7 +114,7 @@ def test_loops_sorts_and_reveals_run_prepared():
         return jnp.sort(x) * sk.reveal(x[0]) > 0.1
 
     x = grid(0, 300)
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         mpc.prepare(program, types(x))
         got = mpc.reveal(mpc.run(program, mpc.input("alice", lambda: x)))
         assert not mpc._stock
@@ -135,7 +136,7 @@ def opened_frames(mpc, function, x):
 
 
 def assert_masks_are_fresh(**options):
-    with sk.simulate(**options) as mpc:
+    with fixed.simulate(**options) as mpc:
         x = mpc.input("alice", lambda: QUERY)
         mpc.prepare(jnp.square, x, runs=2)
         first, second = (opened_frames(mpc, jnp.square, x) for _ in range(2))
@@ -160,7 +161,7 @@ def test_material_that_serves_twice_is_caught(protocol, monkeypatch):
 
 
 def test_a_run_that_fails_has_spent_its_material():
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         x = mpc.input("alice", lambda: np.float32([1e5]))
         mpc.prepare(jnp.square, x)
         with pytest.raises(sk.RangeError):
@@ -169,16 +170,16 @@ def test_a_run_that_fails_has_spent_its_material():
 
 
 def test_a_refused_input_spends_none():
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         mpc.prepare(jnp.abs, types(QUERY))
         with pytest.raises(sk.RangeError):
             mpc.input("alice", lambda: QUERY * np.nan)
         _, used = metered(mpc, mpc.run, jnp.abs, mpc.input("alice", lambda: QUERY))
-    assert used == traffic_of(sk.cost(jnp.abs, QUERY, prepared=True))
+    assert used == traffic_of(fixed.cost(jnp.abs, QUERY, prepared=True))
 
 
 def test_a_forked_process_finds_none(monkeypatch):
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         mpc.prepare(jnp.abs, types(QUERY))
         with monkeypatch.context() as child:
             child.setattr(os, "getpid", lambda: -1)
@@ -187,7 +188,7 @@ def test_a_forked_process_finds_none(monkeypatch):
 
 
 def test_more_than_the_cap_is_refused_and_nothing_is_kept(monkeypatch):
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         with pytest.raises(sk.ConfigError, match=r"at most \d+ runs fit, not 1,000"):
             mpc.prepare(jax.nn.relu, jax.ShapeDtypeStruct((10**6,), np.float32), runs=1000)
         assert mpc.traffic.bytes == 0
@@ -200,7 +201,7 @@ def test_more_than_the_cap_is_refused_and_nothing_is_kept(monkeypatch):
 @pytest.mark.parametrize("runs", [-1, 1.5, True, "3"])
 def test_runs_is_a_whole_number(runs):
     with pytest.raises(sk.ConfigError, match="runs must be"):
-        sk.simulate().prepare(jnp.abs, types(QUERY), runs=runs)
+        fixed.simulate().prepare(jnp.abs, types(QUERY), runs=runs)
 
 
 @pytest.mark.parametrize("names", [NAMES, NAMES[:2]])
@@ -218,11 +219,11 @@ def test_real_parties_prepare_with_threads_of_their_own(names):
 
     for results, used in in_threads(play, names):
         assert_close(results, [model(WEIGHTS, QUERY)] * 3)
-        assert used == traffic_of(sk.cost(model, WEIGHTS, QUERY, prepared=True, protocol=protocol))
+        assert used == traffic_of(fixed.cost(model, WEIGHTS, QUERY, prepared=True, protocol=protocol))
 
 
 def test_no_runs_frees_what_is_held():
-    with sk.simulate() as mpc:
+    with fixed.simulate() as mpc:
         mpc.prepare(jnp.abs, types(QUERY), runs=2)
         mpc.input("alice", lambda: QUERY)
         mpc.prepare(jnp.abs, types(QUERY), runs=0)

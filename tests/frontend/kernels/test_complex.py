@@ -2,8 +2,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import spu_kernels as sk
-from tests.support import assert_matches_jax, every_protocol, grid
+from tests import fixed
+from tests.fixed import assert_matches_jax
+from tests.support import every_protocol, grid
 
 
 def complex_grid(seed, *shape):
@@ -41,5 +42,5 @@ def test_fft(shape):
 
 
 def test_fft_takes_few_rounds():
-    short, long = (sk.cost(jnp.fft.fft, np.zeros(size, np.complex64)).rounds for size in (256, 65536))
+    short, long = (fixed.cost(jnp.fft.fft, np.zeros(size, np.complex64)).rounds for size in (256, 65536))
     assert short <= 2 and long <= 5

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-import spu_kernels as sk
-from tests.support import assert_close, assert_matches_jax, every_protocol, grid, run_securely
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import assert_close, every_protocol, grid
 
 
 @every_protocol
@@ -81,10 +82,10 @@ def test_a_pixel_is_opened_once_however_many_patches_hold_it():
     def convolve(x, kernel):
         return lax.conv(x * x, kernel, (1, 1), "SAME")
 
-    small, large = (sk.cost(convolve, grid(0, 1, 4, 16, 16), grid(1, 4, 4, size, size)) for size in (1, 5))
+    small, large = (fixed.cost(convolve, grid(0, 1, 4, 16, 16), grid(1, 4, 4, size, size)) for size in (1, 5))
     assert (large.rounds, large.bytes) == (small.rounds, small.bytes)
 
 
 def test_a_matrix_product_takes_one_round():
-    assert sk.cost(jnp.matmul, grid(0, 8, 8), grid(1, 8, 8)).rounds == 1
+    assert fixed.cost(jnp.matmul, grid(0, 8, 8), grid(1, 8, 8)).rounds == 1
     assert_close(run_securely(jnp.matmul, grid(0, 8, 8), np.eye(8, dtype=np.float32)), grid(0, 8, 8), 0, 0)

@@ -10,7 +10,9 @@ from jax import lax
 
 import spu_kernels as sk
 from spu_kernels.versions import enable_x64
-from tests.support import assert_close, assert_matches_jax, every_protocol, grid, run_securely
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import assert_close, every_protocol, grid
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 
@@ -99,7 +101,7 @@ def test_products_round_to_a_neighbour_without_bias_and_never_wrap():
     x, y = random.integers(-(2**31) + 2**8, 2**31 - 2**8, (2, 100_000))
     with enable_x64(True):
         rounded, floored = (
-            sk.secure(jnp.multiply, exact_truncation=exact)(x / 2**18, y / 2**18) * 2**18
+            fixed.secure(jnp.multiply, exact_truncation=exact)(x / 2**18, y / 2**18) * 2**18
             for exact in (False, True)
         )
     np.testing.assert_array_equal(floored, x * y >> 18)
@@ -160,21 +162,22 @@ def test_shape_operations_are_free(options):
 
     for x in (grid(0, 3, 4), grid(0, 3, 4) > 0, np.arange(12, dtype=np.uint8).reshape(3, 4)):
         assert_matches_jax(moves, x, **options)
-        assert sk.cost(moves, x, **options).bytes == 0
+        assert fixed.cost(moves, x, **options).bytes == 0
     assert_matches_jax(lambda x: [y * y for y in moves(jax.nn.relu(x * x - 1))], grid(0, 3, 4), **options)
 
 
 def test_independent_comparisons_share_their_rounds():
     arrays = [grid(i, *[(i + 1,), (2, i), (i, 1, 3)][i % 3]) for i in range(16)]
     assert (
-        sk.cost(lambda xs: [x > 0 for x in xs], arrays).rounds == sk.cost(lambda x: x > 0, arrays[0]).rounds
+        fixed.cost(lambda xs: [x > 0 for x in xs], arrays).rounds
+        == fixed.cost(lambda x: x > 0, arrays[0]).rounds
     )
 
 
 def test_narrow_values_compare_for_less():
     only_bytes_count = sk.Network(0, 1e6)
     wide, narrow = (
-        sk.cost(jnp.less, *np.zeros((2, 6400), dtype), network=only_bytes_count).bytes
+        fixed.cost(jnp.less, *np.zeros((2, 6400), dtype), network=only_bytes_count).bytes
         for dtype in (np.float32, np.int8)
     )
     assert narrow < wide / 4

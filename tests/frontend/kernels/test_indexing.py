@@ -10,8 +10,10 @@ from jax import lax
 
 import spu_kernels as sk
 from spu_kernels.versions import enable_x64
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
 from tests.frontend.memory import peak_bytes
-from tests.support import assert_close, assert_matches_jax, grid, run_securely
+from tests.support import assert_close, grid
 
 TABLE, ROWS = grid(0, 7, 5), grid(1, 9, 5)
 AT = np.array([3, 0, -1, 3, 9, -20, 6, 3, 2], np.int32)  # repeated, negative and out of range
@@ -188,12 +190,12 @@ def test_many_indices_are_merged_with_the_table():
 
     x, v = grid(3, 400, 2), grid(4, 500, 2, step=0.25)
     i = np.random.default_rng(5).integers(-450, 450, 500).astype(np.int32)
-    assert sk.cost(lambda x, i: x[i], x, i, network=NARROW_LINK).estimated
+    assert fixed.cost(lambda x, i: x[i], x, i, network=NARROW_LINK).estimated
     assert_matches_jax(function, x, i, v, network=NARROW_LINK)
 
 
 def test_public_indices_cost_nothing():
-    cost = sk.cost(
+    cost = fixed.cost(
         lambda x, v: (reads(x, AT, v)[:8], slices(x, AT, v), x.at[AT].add(v).at[AT].set(v)), TABLE, ROWS
     )
     assert (cost.rounds, cost.bytes) == (0, 0)
@@ -201,7 +203,7 @@ def test_public_indices_cost_nothing():
 
 def _cost_of_gather(rows, count):
     table, indices = jax.ShapeDtypeStruct((rows, 16), np.float32), jax.ShapeDtypeStruct((count,), np.int32)
-    return sk.cost(lambda x, i: x[i], table, indices)
+    return fixed.cost(lambda x, i: x[i], table, indices)
 
 
 def test_costs_of_secret_indices():
@@ -212,13 +214,13 @@ def test_costs_of_secret_indices():
 
 def test_a_public_column_of_indices_stays_public():
     logits, labels = grid(0, 4000, 10), np.zeros(4000, np.int32)
-    picked = sk.cost(lambda x, i: x[jnp.arange(4000), i], logits, labels)
-    assert picked.bytes <= sk.cost(jax.vmap(lambda row, i: row[i]), logits, labels).bytes < 4000 * 600
+    picked = fixed.cost(lambda x, i: x[jnp.arange(4000), i], logits, labels)
+    assert picked.bytes <= fixed.cost(jax.vmap(lambda row, i: row[i]), logits, labels).bytes < 4000 * 600
 
 
 def test_a_missing_row_has_no_nan_to_be_filled_with():
     with pytest.raises(sk.RangeError, match="NaN"):
-        sk.secure(lambda x, i: jnp.take(x, i, axis=0))(TABLE, AT)
+        fixed.secure(lambda x, i: jnp.take(x, i, axis=0))(TABLE, AT)
 
 
 def test_too_many_applications_are_refused():
@@ -227,7 +229,7 @@ def test_too_many_applications_are_refused():
 
     x, i = grid(0, 200), np.arange(150, dtype=np.int32)
     with pytest.raises(sk.UnsupportedError, match="unique_indices=True"):
-        sk.cost(functools.partial(function, unique=False), x, i)
+        fixed.cost(functools.partial(function, unique=False), x, i)
     assert_matches_jax(functools.partial(function, unique=True), x, i)
 
 

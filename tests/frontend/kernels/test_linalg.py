@@ -7,7 +7,9 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
-from tests.support import assert_close, assert_matches_jax, every_protocol, grid, run_securely
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import assert_close, every_protocol, grid
 
 pytestmark = pytest.mark.filterwarnings("error::spu_kernels.PrecisionWarning")
 SLOW = pytest.mark.slow
@@ -33,7 +35,7 @@ def test_cholesky(options):
 
 def test_cholesky_of_an_indefinite_matrix_is_reported():
     with pytest.raises(sk.RangeError):
-        sk.secure(jnp.linalg.cholesky)(np.float32([[1, 2], [2, 1]]))
+        fixed.secure(jnp.linalg.cholesky)(np.float32([[1, 2], [2, 1]]))
 
 
 @pytest.mark.parametrize(
@@ -125,5 +127,7 @@ def test_complex_matrices():
 @pytest.mark.parametrize("function", [jnp.linalg.inv, pytest.param(jnp.linalg.eigvalsh, marks=SLOW)])
 def test_rounds_do_not_grow_with_the_batch(function):
     network = sk.Network(latency=1, bandwidth=1e15)  # so that no circuit trades rounds for bytes
-    one, many = (sk.cost(function, np.zeros((count, 3, 3), np.float32), network=network) for count in (1, 50))
+    one, many = (
+        fixed.cost(function, np.zeros((count, 3, 3), np.float32), network=network) for count in (1, 50)
+    )
     assert many.rounds == one.rounds

@@ -9,7 +9,9 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
-from tests.support import assert_close, assert_matches_jax, every_protocol, grid, run_securely
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import assert_close, every_protocol, grid
 
 
 def last_nonzero(a, b):
@@ -119,14 +121,16 @@ def test_every_fan_in_finds_the_first_maximum(network):
 
 def test_the_network_decides_between_rounds_and_bytes():
     x = jax.ShapeDtypeStruct((50, 512), np.float32)
-    far, near = (sk.cost(lambda x: x.max(1), x, network=network) for network in ("wan", sk.Network(0, 1e6)))
+    far, near = (
+        fixed.cost(lambda x: x.max(1), x, network=network) for network in ("wan", sk.Network(0, 1e6))
+    )
     assert far.rounds < near.rounds
     assert far.bytes > near.bytes
 
 
 def test_max_and_argmax_share_their_comparisons():
     x = jax.ShapeDtypeStruct((20, 100), np.float32)
-    both, alone = sk.cost(lambda x: (x.max(1), x.argmax(1)), x), sk.cost(lambda x: x.argmax(1), x)
+    both, alone = fixed.cost(lambda x: (x.max(1), x.argmax(1)), x), fixed.cost(lambda x: x.argmax(1), x)
     assert both.rounds == alone.rounds
     assert both.bytes < 1.05 * alone.bytes
 

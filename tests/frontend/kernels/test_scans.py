@@ -7,7 +7,9 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
-from tests.support import assert_close, assert_matches_jax, every_protocol, grid, run_securely
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import assert_close, every_protocol, grid
 
 
 def compose(first, second):
@@ -81,12 +83,14 @@ def test_running_extremes_of_integers_and_infinities():
 
 
 def test_cumsum_is_free():
-    assert sk.cost(jnp.cumsum, grid(0, 100)).bytes == 0
+    assert fixed.cost(jnp.cumsum, grid(0, 100)).bytes == 0
 
 
 def test_running_maximum_takes_n_log_n_work():
     count = 2**14
-    scan, once = (sk.cost(f, jax.ShapeDtypeStruct((count,), np.float32)) for f in (lax.cummax, jax.nn.relu))
+    scan, once = (
+        fixed.cost(f, jax.ShapeDtypeStruct((count,), np.float32)) for f in (lax.cummax, jax.nn.relu)
+    )
     assert scan.rounds <= 4 * 14
     assert scan.bytes <= once.bytes * 14
 

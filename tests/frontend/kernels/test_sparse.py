@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from jax.experimental import sparse
 
-import spu_kernels as sk
-from tests.support import assert_close, assert_matches_jax, every_protocol, grid, run_securely
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import assert_close, every_protocol, grid
 
 
 def pattern(shape, batch_shape, sparse_rank, entries=6):
@@ -131,7 +132,7 @@ def test_the_other_operations_and_formats():
 def test_a_public_pattern_costs_one_product():
     indices = np.stack([np.arange(50), np.arange(50) * 2000], 1)
     data, dense = jax.ShapeDtypeStruct((50,), np.float32), jax.ShapeDtypeStruct((100_000, 4), np.float32)
-    cost = sk.cost(lambda data, x: sparse.BCOO((data, indices), shape=(50, 100_000)) @ x, data, dense)
-    product = sk.cost(jnp.multiply, *[jax.ShapeDtypeStruct((50, 4), np.float32)] * 2)
+    cost = fixed.cost(lambda data, x: sparse.BCOO((data, indices), shape=(50, 100_000)) @ x, data, dense)
+    product = fixed.cost(jnp.multiply, *[jax.ShapeDtypeStruct((50, 4), np.float32)] * 2)
     assert cost.rounds <= product.rounds
     assert cost.bytes <= product.bytes

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from jax.scipy import special
 
-from tests.support import assert_matches_jax
+from tests.fixed import assert_matches_jax
 
 pytestmark = pytest.mark.slow
 

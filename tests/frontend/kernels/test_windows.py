@@ -9,7 +9,9 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
-from tests.support import assert_close, assert_matches_jax, every_protocol, grid, run_securely
+from tests import fixed
+from tests.fixed import assert_matches_jax, run_securely
+from tests.support import assert_close, every_protocol, grid
 
 
 def random_case(seed, dilated=True):
@@ -130,7 +132,7 @@ def test_rounds_do_not_grow_with_the_number_of_dilated_windows():
     def pool(x):
         return lax.reduce_window(x, -np.inf, lax.max, (2, 2), (1, 1), "VALID", None, (2, 2))
 
-    assert sk.cost(pool, grid(0, 3, 3)).rounds == sk.cost(pool, grid(0, 12, 12)).rounds
+    assert fixed.cost(pool, grid(0, 3, 3)).rounds == fixed.cost(pool, grid(0, 12, 12)).rounds
 
 
 @pytest.mark.parametrize("arguments", [([0],), ([2], [1, 1]), ([2], None, [(0, 0), (0, 0)])])

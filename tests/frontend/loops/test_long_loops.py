@@ -11,8 +11,10 @@ from jax import lax
 import spu_kernels as sk
 from protocols.transports.simulator import Simulator
 from spu_kernels.frontend import compiler
+from tests import fixed
 from tests.deploy.parties import in_threads, new_cluster
-from tests.support import assert_close, assert_matches_jax, grid
+from tests.fixed import assert_matches_jax
+from tests.support import assert_close, grid
 
 X, RATE = grid(0, 256), np.float32(0.5)
 
@@ -23,14 +25,14 @@ def relax(steps):
 
 def test_the_schedule_does_not_grow_with_the_loop():
     def recorded(steps):
-        sk.cost(relax(steps), X, RATE)
+        fixed.cost(relax(steps), X, RATE)
         return len(next(reversed(compiler._schedules.values())).program.steps)
 
     assert recorded(10_000) == recorded(2_000) < 40
 
 
 def test_a_rolled_loop_takes_barely_more_rounds():
-    assert sk.cost(relax(10_000), X, RATE).rounds <= 1.1 * 1000 * sk.cost(relax(10), X, RATE).rounds
+    assert fixed.cost(relax(10_000), X, RATE).rounds <= 1.1 * 1000 * fixed.cost(relax(10), X, RATE).rounds
 
 
 def test_an_invariant_is_masked_once():
@@ -39,7 +41,7 @@ def test_an_invariant_is_masked_once():
         return lax.fori_loop(0, 5000, lambda _, v: square @ v, x)
 
     w, x = jax.ShapeDtypeStruct((64, 64), np.int32), jax.ShapeDtypeStruct((64,), np.int32)
-    assert sk.cost(iterate, w, x).bytes < 5000 * 64 * 32
+    assert fixed.cost(iterate, w, x).bytes < 5000 * 64 * 32
 
 
 def halve(x, condition=lambda holds: holds):

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-import spu_kernels as sk
 from spu_kernels.frontend.loops import parallel, stepping
-from tests.support import assert_matches_jax, grid
+from tests import fixed
+from tests.fixed import assert_matches_jax
+from tests.support import grid
 
 
 def each(step, start):
@@ -88,7 +89,7 @@ def test_a_loop_too_large_for_memory_runs_in_parts(name, monkeypatch):
 @pytest.mark.parametrize("name", PARALLEL)
 @pytest.mark.slow
 def test_rounds_do_not_follow_the_length(name):
-    cost = sk.cost(PARALLEL[name], jax.ShapeDtypeStruct((3000,), np.float32))
+    cost = fixed.cost(PARALLEL[name], jax.ShapeDtypeStruct((3000,), np.float32))
     assert cost.rounds < 100
 
 
