@@ -45,6 +45,10 @@ class Settings:
     def ring(self) -> IntegerRing:
         return INTEGER_RINGS[self.ring_bits]
 
+    def holds(self, form: Format) -> bool:
+        """Whether the ring is wide enough for floats of that format."""
+        return form.places <= PLACES[self.ring_bits]
+
     def limit(self, scale: int) -> int:
         """The largest encoded real number with `scale` fraction bits.
 
@@ -115,7 +119,7 @@ class Context:
 
     def inside_floats(self, form: Format) -> contextlib.AbstractContextManager[None]:
         """A float's significand is a fixed-point number, with places that no option changes."""
-        if form.places > PLACES[self.ring.bits]:
+        if not self.settings.holds(form):
             raise UnsupportedError(f"{self.graph.source}: {TOO_WIDE}")
         if not form.places:
             raise UnsupportedError(

@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from hal.core import (
+    BOOL,
     REAL,
     Context,
     Settings,
@@ -19,6 +22,7 @@ from hal.core import (
 )
 from hal.core.context import TOO_WIDE
 from hal.core.formats import number
+from hal.core.value import ring_bounds
 from hal.ops.promotion import wrap
 from hal.ops.routine import (
     Compiled,
@@ -44,7 +48,7 @@ def encoded(settings: Settings, layout: Layout, array: np.ndarray, what: str) ->
     """The ring elements of each field of an input."""
     if not layout.format:
         return [encode(settings, array, what)]
-    if layout.format.places > layout.scale:
+    if not settings.holds(layout.format):
         raise UnsupportedError(f"{what}: {TOO_WIDE}")
     significand, *others = layout.format.fields(array)
     return [settings.ring.encode(significand, layout.scale), *(encode(settings, x, what) for x in others)]
@@ -63,34 +67,55 @@ def sharing(settings: Settings, layouts: Layouts, owner: int) -> Compiled:
     return routine.finish_with([list(chain(*map(parts, layout.fields()))) for layout in layouts], layouts)
 
 
+class Saved(NamedTuple):
+    """How the values in a share file are encoded."""
+
+    settings: Settings
+    layouts: Layouts
+    one_stand_in: bool  # for all levels of a sign, as in format 1
+
+    def stand_in(self, level: float) -> int:
+        if self.one_stand_in:
+            return (3 if level > 0 else -3) << (self.settings.ring_bits - 3)
+        return self.settings.stand_in(level, self.settings.fraction_bits)
+
+
 @_cached
-def joining(settings: Settings, saved: Layouts, layouts: Layouts, one_stand_in: bool = False) -> Compiled:
+def joining(settings: Settings, saved: Saved, layouts: Layouts) -> Compiled:
     """Takes additive shares of `saved` values, one at each party. The results have no shadows yet.
 
-    Share files of format 1 have `one_stand_in` for the level of each sign.
+    Shares that were saved in another ring come as their low words, and add up modulo 2^64 only.
     """
-    routine = Routine(settings, [])
+    routine = Routine(replace(settings, fraction_bits=saved.settings.fraction_bits), [])
     context, results = routine.context, []
-    for own, layout in zip(saved, layouts):
+    for own, layout in zip(saved.layouts, layouts):
         array = routine.array(own.shape, frozenset(context.graph.parties))
         data = context.protocol.from_additive_shares(ring_of(settings, own.dtype), array)
-        data = _with_own_stand_ins(context, data, own) if one_stand_in else data
+        if saved.settings.ring_bits < settings.ring_bits and own.dtype != BOOL:
+            word = own.dtype if own.dtype != REAL else np.dtype(np.int64)
+            data = wrap(secret(context, data, word, bounds=ring_bounds(settings))).data
         if own.format:
             x = unpacked(secret(context, data, np.dtype(np.uint64)), own.format)
         else:
-            x = secret(context, data, own.dtype, own.scale, own.bounds, own.huge)
-            x = unpacked(packed(as_float(x, layout.format)), layout.format)
+            huge = [level for level in own.huge if abs(level) > context.settings.largest_finite(own.scale)]
+            x = secret(
+                context, _with_own_stand_ins(context, data, own, saved), own.dtype, own.scale, None, huge
+            )
+            x = unpacked(packed(as_float(x, layout.format)), layout.format) if layout.format else x
         results.append(export(x, layout._replace(observed=False)))
     return routine.finish_with(results, layouts)
 
 
-def _with_own_stand_ins(context: Context, x: Secret, layout: Layout) -> Secret:
+def _with_own_stand_ins(context: Context, x: Secret, layout: Layout, saved: Saved) -> Secret:
     protocol, result = context.protocol, x
     for level in layout.huge:
-        former = (3 if level > 0 else -3) << (context.ring.bits - 3)
-        mark = protocol.is_zero(protocol.subtract(x, ring_constant(context, former, x.shape)), x.ring.bits)
-        step = ring_constant(context, context.settings.stand_in(level, layout.scale) - former, x.shape)
-        result = protocol.add(result, protocol.multiply(protocol.convert(mark), step))
+        former, own = saved.stand_in(level), context.settings.stand_in(level, layout.scale)
+        if own != former:
+            mark = protocol.is_zero(
+                protocol.subtract(x, ring_constant(context, former, x.shape)), x.ring.bits
+            )
+            step = ring_constant(context, own - former, x.shape)
+            result = protocol.add(result, protocol.multiply(protocol.convert(mark), step))
     return result
 
 

@@ -16,6 +16,7 @@ from spu_kernels.frontend.repeats import rolling
 from spu_kernels.frontend.repeats.equations import Flat
 from spu_kernels.frontend.repeats.lanes import in_lanes
 from spu_kernels.frontend.sources import defining_line, failing_line, raised_in_library
+from spu_kernels.hlo.primitives import floating
 from spu_kernels.options import MANY
 from spu_kernels.runtime.engine import Stored
 from spu_kernels.runtime.shared import Shared, is_public_marker
@@ -116,7 +117,7 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
     }
 
     def call(*tracers: Any) -> Any:
-        traced = dict(zip(operands, tracers))
+        traced = dict(zip(operands, map(_as_argument, operands, tracers)))
         filled = [
             publics[position] if position in publics else traced[leaf] for position, leaf in enumerate(leaves)
         ]
@@ -140,6 +141,20 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         Source(*defining_line(function), f"the result of {getattr(function, '__name__', 'the function')}"),
         fingerprint([leaf for leaf in jax.tree.leaves(publics) if isinstance(leaf, _PLAIN_DATA)]).program,
     )
+
+
+def _as_argument(x: Shared, tracer: Any) -> Any:
+    """A saved float64 stays fixed point in a narrow ring. With x64 off, JAX takes it as a float32."""
+    dtype, (layout, _, engine, _) = jax.dtypes.canonicalize_dtype(x.dtype, True), x._stored
+    if (
+        dtype != x.dtype
+        and layout.dtype == hal.REAL
+        and not layout.format
+        and engine
+        and engine.settings.floating
+    ):
+        return floating(jax.lax.convert_element_type(tracer, dtype))
+    return tracer
 
 
 def _explained(error: Exception, function: Callable[..., Any], operands: Sequence[Shared]) -> Error:

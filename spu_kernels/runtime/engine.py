@@ -75,8 +75,14 @@ class Engine:
     def load(self, owner: str, loader: Callable[..., Any], like: Any, is_table: bool) -> Any:
         return loader()
 
-    def poll(self, terms: Terms, task: str, answer: Callable[[str], str | None]) -> dict[str, str]:
-        """Every party's public answer. If one cannot give it all raise, and stay in step with one another."""
+    def poll(
+        self,
+        terms: Terms,
+        task: str,
+        answer: Callable[[str], str | None],
+        undo: Callable[[], None] = lambda: None,
+    ) -> dict[str, str]:
+        """Every party's public answer. If one cannot give it, all `undo` theirs and raise, in step."""
         parties, notes, failures = self.options.parties, dict.fromkeys(self.transport.local, b""), []
         for party in filter(self.is_local, parties):
             try:
@@ -88,6 +94,7 @@ class Engine:
             zip(parties, (x.decode(errors="replace") for x in self.transport.announce(terms, notes)))
         )
         if failed := [party for party in parties if heard[party].startswith("!")]:
+            undo()
             raise failures[0] if failures else relayed(" and ".join(failed), task, heard[failed[0]][1:])
         return heard
 
@@ -167,19 +174,12 @@ class Engine:
         return {rank: [x for [x] in own] for rank, own in helds.items() if rank < self.settings.party_count}
 
     def join(
-        self,
-        saved: Sequence[hal.Layout],
-        layouts: Sequence[hal.Layout],
-        shares: Mapping[int, Any],
-        is_first: bool,
+        self, saved: boundary.Saved, layouts: Sequence[hal.Layout], shares: Mapping[int, Any]
     ) -> list[Stored]:
-        """The inverse, into other `layouts`. Files of the first format code their levels in another way."""
-        compiled, nothing = (
-            boundary.joining(self.settings, tuple(saved), tuple(layouts), is_first),
-            [None] * len(saved),
-        )
+        """The inverse, into other `layouts`."""
+        compiled, nothing = boundary.joining(self.settings, saved, tuple(layouts)), [None] * len(layouts)
         arguments = {rank: [[share] for share in shares.get(rank, nothing)] for rank in self.transport.local}
-        terms = {"operation": "join", "structure": digest(repr((saved, is_first)).encode())}
+        terms = {"operation": "join", "structure": digest(repr(saved).encode())}
         return self._keep(layouts, self._execute(terms, compiled, arguments))
 
     def adopt(self, layout: hal.Layout, held: Mapping[int, hal.Held]) -> Stored:

@@ -1,17 +1,21 @@
 """Saving shared values, so that the parties always hold one whole save between them."""
 
+import contextlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
+import hal
 from hal.core.encoding import ring_of
+from hal.ops.boundary import Saved
 from protocols.errors import ConfigError, UnsupportedError
-from protocols.ring import Ring
-from spu_kernels.frontend.arrays import hal_dtype, hal_shape, is_key
+from spu_kernels.frontend.arrays import ArrayType, format_of, hal_dtype, hal_shape, is_key
 from spu_kernels.runtime import structure
 from spu_kernels.runtime.engine import Engine, digest
 from spu_kernels.runtime.share_file import ShareFile
@@ -19,6 +23,7 @@ from spu_kernels.runtime.shared import Shared
 
 _NONCE_BYTES = 16
 _NO_SAVE = "-"
+_ENCODINGS = {"ring": (64, 128), "fraction_bits": range(1, 64)}  # all of which a session of floats reads
 _SAVE, _LOAD = {"operation": "save"}, {"operation": "load"}
 
 
@@ -26,7 +31,15 @@ def save(engine: Engine, value: Any, folder: Path) -> None:
     """Every party writes its new file beside the old one. Only when all have does any replace it."""
     files = _split(engine, value)
     _finish_interrupted_save(engine, folder)
-    engine.poll(_SAVE, "write its shares", lambda party: _write(_pending(folder, party), files[party]))
+
+    def abandon() -> None:
+        for party in files:
+            _remove(_pending(folder, party))
+
+    # If a link fails instead, a peer may have heard that all had written, and so the files must stay.
+    engine.poll(
+        _SAVE, "write its shares", lambda party: _write(_pending(folder, party), files[party]), abandon
+    )
     for party in files:
         _commit(folder, party)
 
@@ -95,7 +108,7 @@ def _split(engine: Engine, value: Any) -> dict[str, ShareFile]:
     description = structure.describe(value, [leaf._type for leaf in leaves], rebuildable=False)
     public = {"structure": json.loads(description), "huge": [x._stored.layout.huge for x in leaves]}
     public["floats"] = [bool(x._stored.layout.format) for x in leaves]
-    rings = [_ring(engine, leaf.dtype) for leaf in leaves]
+    rings = [ring_of(engine.settings, hal_dtype(leaf.dtype)) for leaf in leaves]
     shares = engine.split([leaf._stored for leaf in leaves])
     terms = _SAVE | {"structure": _digest(public)}
     nonces = engine.poll(terms, "start saving", lambda _: os.urandom(_NONCE_BYTES).hex())
@@ -107,8 +120,10 @@ def _split(engine: Engine, value: Any) -> dict[str, ShareFile]:
 def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any) -> Any:
     first = next(iter(files.values()))
     public, is_first_format = first.value, first.version == 1
+    settings, parties = engine.settings, engine.options.parties
+    former = replace(settings, ring_bits=first.setting["ring"], fraction_bits=first.setting["fraction_bits"])
     tree, types = structure.rebuild(json.dumps(public.get("structure")).encode(), like)
-    rings = [_ring(engine, each.dtype) for each in types]
+    rings = [ring_of(former, hal_dtype(each.dtype)) for each in types]
     shapes = [hal_shape(each.shape, each.dtype) for each in types]
     try:
         huges = [tuple(map(float, levels)) for levels, _ in zip(public["huge"], types, strict=True)]
@@ -128,13 +143,35 @@ def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any) -> Any:
         }
     except (KeyError, TypeError, ValueError, OverflowError):
         raise ConfigError("a share file is damaged: its header does not describe its contents") from None
-    settings, parties = engine.settings, engine.options.parties
     for party in held.keys() - parties:
         held[parties[0]] = [ring.add(x, y) for ring, x, y in zip(rings, held[parties[0]], held.pop(party))]
-    shares = {parties.index(party): own for party, own in held.items()}
-    saved = [x.input_layout(settings, kind)._replace(huge=huge) for x, kind, huge in zip(types, kinds, huges)]
-    layouts = [x.input_layout(settings) if settings.floating else own for x, own in zip(types, saved)]
-    return jax.tree.unflatten(tree, map(Shared, types, engine.join(saved, layouts, shares, is_first_format)))
+    shares = {
+        parties.index(party): [_in_ring(x, former, settings) for x in own] for party, own in held.items()
+    }
+    saved = [x.input_layout(former, kind)._replace(huge=huge) for x, kind, huge in zip(types, kinds, huges)]
+    layouts = [_layout_here(*each, former, settings) for each in zip(types, saved)]
+    values = engine.join(Saved(former, tuple(saved), is_first_format), layouts, shares)
+    return jax.tree.unflatten(tree, map(Shared, types, values))
+
+
+def _layout_here(
+    array: ArrayType, saved: hal.Layout, former: hal.Settings, settings: hal.Settings
+) -> hal.Layout:
+    """A session of floats makes floats of fixed point, unless its ring is too narrow for their dtype."""
+    form, is_fixed = format_of(array.dtype), saved.dtype == hal.REAL and not saved.format
+    if former.ring_bits > settings.ring_bits and form and (is_fixed or not settings.holds(form)):
+        raise _saved_otherwise("this value", "ring", former.ring_bits, settings.ring_bits)
+    if settings.floating and (not form or settings.holds(form)):
+        return array.input_layout(settings)
+    if former.fraction_bits != settings.fraction_bits:
+        raise _saved_otherwise("this value", "fraction_bits", former.fraction_bits, settings.fraction_bits)
+    return saved
+
+
+def _in_ring(share: np.ndarray, former: hal.Settings, settings: hal.Settings) -> np.ndarray:
+    if former.ring_bits == settings.ring_bits or share.dtype == hal.BOOL:
+        return share
+    return settings.ring.from_integers(former.ring.low_word(share))
 
 
 def _finish_interrupted_save(engine: Engine, folder: Path) -> None:
@@ -169,9 +206,17 @@ def _write(path: Path, file: ShareFile) -> str:
             output.flush()
             os.fsync(output.fileno())
         sync(path.parent)
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    except BaseException as error:
+        _remove(path)
+        if isinstance(error, OSError):
+            raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+        raise
     return file.save
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):  # so that the error which led here is the one that is raised
+        path.unlink()
 
 
 def _commit(folder: Path, party: str) -> None:
@@ -209,8 +254,12 @@ def _parse(engine: Engine, data: bytes, name: str, party: str, unseated: Sequenc
     if file.party != party:
         raise ConfigError(f"{name} holds the shares of {file.party}, not of {party}")
     for option, ours in _setting(engine, unseated).items():
-        if (theirs := file.setting.get(option)) != ours:
-            raise ConfigError(f"{name} was saved with {option}={theirs!r}, but this session has {ours!r}")
+        theirs = file.setting.get(option)
+        is_converted = (
+            engine.settings.floating and type(theirs) is int and theirs in _ENCODINGS.get(option, ())
+        )
+        if theirs != ours and not is_converted:
+            raise _saved_otherwise(name, option, theirs, ours)
     return file
 
 
@@ -223,8 +272,8 @@ def _setting(engine: Engine, unseated: Sequence[str] = ()) -> dict[str, Any]:
     }
 
 
-def _ring(engine: Engine, dtype: Any) -> Ring:
-    return ring_of(engine.settings, hal_dtype(dtype))
+def _saved_otherwise(name: str, option: str, theirs: Any, ours: Any) -> ConfigError:
+    return ConfigError(f"{name} was saved with {option}={theirs!r}, but this session has {ours!r}")
 
 
 def _digest(data: Mapping[str, Any] | Sequence[Any]) -> str:

@@ -1,6 +1,7 @@
 """Saved values come back exactly, or are refused; an interrupted save loses nothing."""
 
 import collections
+import errno
 import shutil
 
 import jax
@@ -77,7 +78,7 @@ def test_files_are_private_fresh_and_as_documented(tmp_path):
         (f"{n}.shares", 0o600) for n in NAMES
     ]
     first, second = (np.array([shares(tmp_path / save, n) for n in NAMES]) for save in ("first", "second"))
-    assert set(first.sum(0)) == set(second.sum(0)) == {1.5 * 2**18}
+    assert set(first.sum(0)) == set(second.sum(0)) == {np.float32(1.5).view(np.uint32)}
     assert len(np.unique([first, second])) == 6000
 
 
@@ -112,10 +113,30 @@ def test_a_wrong_file_is_refused(tmp_path, damage, message):
 
 
 @pytest.mark.parametrize("options", [{"ring": 128}, {"fraction_bits": 20}, {"parties": [*NAMES, "dave"]}])
-def test_other_options_are_refused(tmp_path, options):
-    save(OLD, tmp_path, **options)
+def test_fixed_point_refuses_other_options(tmp_path, options):
+    save(OLD, tmp_path, numbers="fixed", **options)
     with pytest.raises(sk.ConfigError, match=f"saved with {next(iter(options))}="):
-        load(tmp_path)
+        load(tmp_path, numbers="fixed")
+
+
+def test_floats_take_any_number_of_fraction_bits(tmp_path):
+    save(OLD, tmp_path, fraction_bits=11)
+    np.testing.assert_array_equal(load(tmp_path), OLD)
+
+
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+def test_a_save_that_fails_midway_leaves_nothing(tmp_path, failure, monkeypatch):
+    def pieces(file):
+        yield b"SPUKSHRS"
+        if file.party == "bob" or isinstance(failure, KeyboardInterrupt):
+            raise failure
+
+    save(OLD, tmp_path)
+    with monkeypatch.context() as patch, pytest.raises((sk.ConfigError, KeyboardInterrupt)):
+        patch.setattr(storage.ShareFile, "pieces", pieces)
+        save(NEW, tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [f"{name}.shares" for name in NAMES]
+    np.testing.assert_array_equal(load(tmp_path), OLD)
 
 
 def test_only_shared_values_are_saved(tmp_path):
@@ -166,4 +187,4 @@ def test_real_parties_keep_the_old_save_when_one_cannot_write(tmp_path):
             return mpc.reveal(mpc.load(tmp_path / name)).tolist()
 
     assert in_threads(play) == [OLD.tolist()] * 3
-    assert [path.name for path in tmp_path.glob("alice/*.shares")] == ["alice.shares"]
+    assert [path.name for path in tmp_path.glob("alice/*")] == ["alice.shares"]
