@@ -19,6 +19,7 @@ KEY_BYTES = 32
 # Small enough to stay in the processor's cache while a long draw is made.
 _ZEROS = memoryview(bytes(1 << 18))
 _BLOCK_BYTES = 16
+_COUNTERS = 1 << 8 * _BLOCK_BYTES
 
 
 def key_groups(party_count: int) -> list[Group]:
@@ -37,7 +38,7 @@ class Streams:
     def __init__(self, keys: Mapping[Group, bytes], context: bytes) -> None:
         self._keys = keys
         self.course = context
-        self._ciphers: dict[Group, tuple[bytes, bytes, CipherContext]] = {}
+        self._ciphers: dict[Group, tuple[bytes, bytes, int, CipherContext]] = {}
         self._replays = itertools.count()
         self._programs: set[bytes] = set()
 
@@ -56,25 +57,25 @@ class Streams:
 
     def draw(self, group: Group, course: bytes, replay: int, index: int, size: int) -> np.ndarray:
         """`size` random bytes, the same at every member of `group` that gives the same `course`."""
-        key, cipher = self._cipher(group, course)
-        nonce, random = (
-            replay.to_bytes(6, "big") + index.to_bytes(4, "big"),
-            np.empty(size + _BLOCK_BYTES, np.uint8),
-        )
+        key, offset, cipher = self._cipher(group, course)
+        position = replay.to_bytes(6, "big") + index.to_bytes(4, "big") + bytes(6)
+        first, random = offset + int.from_bytes(position, "big"), np.empty(size + _BLOCK_BYTES, np.uint8)
 
         def fill(part: slice) -> None:
             own = _counting(key) if part.start else cipher
-            own.reset_nonce(nonce + (part.start // _BLOCK_BYTES).to_bytes(6, "big"))
+            own.reset_nonce(((first + part.start // _BLOCK_BYTES) % _COUNTERS).to_bytes(_BLOCK_BYTES, "big"))
             for start in range(part.start, part.stop, len(_ZEROS)):
                 own.update_into(_ZEROS[: part.stop - start], random.data[start:])
 
         in_parts(fill, size, size // 8, _BLOCK_BYTES)
         return random[:size]
 
-    def _cipher(self, group: Group, course: bytes) -> tuple[bytes, CipherContext]:
+    def _cipher(self, group: Group, course: bytes) -> tuple[bytes, int, CipherContext]:
+        """The counter's offset is secret, or one guess at a key could be tried on every operation at once."""
         if group not in self._ciphers or self._ciphers[group][0] != course:
-            key = hmac.digest(self._keys[group], course, "sha256")[:_BLOCK_BYTES]
-            self._ciphers[group] = course, key, _counting(key)
+            digest = hmac.digest(self._keys[group], course, "sha256")
+            key, offset = digest[:_BLOCK_BYTES], int.from_bytes(digest[_BLOCK_BYTES:], "big")
+            self._ciphers[group] = course, key, offset, _counting(key)
         return self._ciphers[group][1:]
 
 

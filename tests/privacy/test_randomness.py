@@ -1,18 +1,21 @@
 """Masks come from the operating system, and nothing that a user can set makes them repeat."""
 
 import ast
+import hmac
 import os
 import random
 from pathlib import Path
 
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 import spu_kernels as sk
 from protocols.ring import BIT, INTEGER_RINGS
 from protocols.runtime.streams import Streams, key_groups
 from spu_kernels.options import Options
 from tests.deploy.parties import NAMES, in_threads, new_cluster
+from tests.two_party.checks import assert_balanced
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,7 +26,7 @@ CHOICES = {
     "exact_truncation": True,
     "max_loop_steps": 3,
     "network": "lan",
-    "numbers": "float",
+    "numbers": "fixed",
     "threads": 3,
     "memory": 1 << 30,
 }
@@ -36,7 +39,7 @@ def masked_zeros(mpc):
 
 
 def test_every_option_is_tried_below():
-    assert set(Options.__dataclass_fields__) == {*CHOICES, "parties", "helper", "protocol", "check"}
+    assert set(Options.__dataclass_fields__) == {*CHOICES, "parties", "helper", "protocol", "check", "room"}
 
 
 @pytest.mark.parametrize("options", [{}, CHOICES], ids=["defaults", "others"])
@@ -115,6 +118,26 @@ def test_streams_do_not_overlap():
         ]
     )
     assert len(np.unique(words)) == len(words)
+
+
+def test_a_guess_at_a_key_cannot_be_tried_on_many_operations_at_once():
+    """That needs a counter which they have in common. Each operation's own key shows what its counters were."""
+    group, key, counters = frozenset({0, 1}), os.urandom(32), []
+    for course in map(np.uint16.tobytes, np.arange(400, dtype=np.uint16)):
+        cipher = Cipher(algorithms.AES(hmac.digest(key, course, "sha256")[:16]), modes.ECB())
+        drawn = cipher.decryptor().update(Streams({group: key}, b"").draw(group, course, 0, 0, 32).tobytes())
+        assert int.from_bytes(drawn[16:], "big") - int.from_bytes(drawn[:16], "big") == 1
+        counters.append(np.unpackbits(np.frombuffer(drawn[:16], np.uint8)))
+    assert_balanced(np.array(counters), "the counters")
+
+
+def test_a_counter_may_wrap_within_a_draw(monkeypatch):
+    monkeypatch.setattr(hmac, "digest", lambda *_: bytes(16) + b"\xff" * 16)
+    group, cipher = frozenset({0}), Cipher(algorithms.AES(bytes(16)), modes.ECB())
+    for index in (0, 1):
+        drawn = Streams({group: b""}, b"").draw(group, b"", 0, index, 32).tobytes()
+        counters = [((index << 48) + step) % 2**128 for step in (-1, 0)]
+        assert cipher.decryptor().update(drawn) == b"".join(x.to_bytes(16, "big") for x in counters)
 
 
 @pytest.mark.parametrize("ring", [*INTEGER_RINGS.values(), BIT], ids=repr)
