@@ -33,30 +33,34 @@ def delta_bits(random: np.ndarray) -> np.ndarray:
     return bits
 
 
-def _children(nodes: np.ndarray) -> np.ndarray:
-    """[group, n, 2] to [group, side, n, 2]."""
-    digests = b"".join(hashlib.sha256(node.tobytes()).digest() for node in nodes.reshape(-1, 2))
+def _children(nodes: np.ndarray, nonce: np.ndarray) -> np.ndarray:
+    """[group, n, 2] to [group, side, n, 2]. With a salt for each node, a guess can be tried on one only."""
+    salt = nonce.tobytes() + nodes.shape[1].to_bytes(4, "big")
+    digests = b"".join(
+        hashlib.sha256(salt + place.to_bytes(4, "big") + node.tobytes()).digest()
+        for place, node in enumerate(nodes.reshape(-1, 2))
+    )
     return np.frombuffer(digests, np.uint64).reshape(len(nodes), -1, 2, 2).transpose(0, 2, 1, 3).copy()
 
 
-def plant(keys: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def plant(keys: np.ndarray, k: int, nonce: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The receiver's seeds, as GGM trees, and its message: each level's two sums, under base keys."""
     keys = keys.reshape(-1, k, 2, 2)
     nodes, sums = keys[:, 0], np.empty((len(keys), k - 1, 2, 2), np.uint64)
     for level in range(1, k):
-        sides = _children(nodes)
+        sides = _children(nodes, nonce)
         sums[:, level - 1] = np.bitwise_xor.reduce(sides, 2) ^ keys[:, level]
         nodes = sides.reshape(len(keys), -1, 2)
     return np.ascontiguousarray(nodes), sums
 
 
-def puncture(bits: np.ndarray, keys: np.ndarray, sums: np.ndarray) -> SenderKeys:
+def puncture(bits: np.ndarray, keys: np.ndarray, sums: np.ndarray, nonce: np.ndarray) -> SenderKeys:
     """From the base keys of the choices opposite to the bits of Δ."""
     groups, k = np.arange(len(sums)), sums.shape[1] + 1
     path, keys = bits.reshape(-1, k).astype(np.intp), keys.reshape(-1, k, 2)
     nodes, hole = np.stack([keys[:, 0]] * 2, 1), path[:, 0]
     for level in range(1, k):
-        sides, other = _children(nodes), 1 - path[:, level]
+        sides, other = _children(nodes, nonce), 1 - path[:, level]
         known = np.bitwise_xor.reduce(sides[groups, other], 1)
         sides[groups, other, hole] ^= known ^ sums[groups, level - 1, other] ^ keys[:, level]
         nodes, hole = sides.reshape(len(groups), -1, 2), hole + (path[:, level] << level)

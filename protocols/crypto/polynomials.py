@@ -38,7 +38,7 @@ def _with_quotients(constants: Sequence[Sequence[int]], primes: Sequence[int]) -
 
 
 class Basis:
-    """Residues are below their primes, which have at most 61 bits."""
+    """Residues are below their primes, which have at most 62 bits, so that four times one fits a word."""
 
     def __init__(self, degree: int, primes: Sequence[int]) -> None:
         self.degree, self.primes, self.modulus = degree, primes, math.prod(primes)

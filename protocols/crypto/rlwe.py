@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protocols.crypto import lanes, parameters
+from protocols.crypto import flooding, lanes, parameters
 from protocols.crypto.parameters import ERROR_BOUND, MOST_MERGED, SLOT_PRIME_BITS
 from protocols.crypto.polynomials import Basis, NarrowBasis, primes_below, wide_sum
 from protocols.crypto.symmetric import Stream
@@ -85,14 +85,19 @@ class Scheme:
     def encrypt(
         self, key: SecretKey, message: np.ndarray, t: int, private: Stream, public: Stream
     ) -> np.ndarray:
-        """Coefficients [limb, N] below t. The floor of qm/t is -(qm mod t)/t modulo q."""
+        """Coefficients [limb, N] below t. The floor of qm/t is -(qm mod t)/t modulo q.
+
+        It is rounded to nearest, since the errors of floors would pile up in a long dot product.
+        """
         q, basis = self.basis.modulus, self.basis
         if t % 2:
             rest = next(each for each in self.slots if each.modulus == t).scale(message, q)
         else:
             rest = wide_sum(message, [q << 64 * i for i in range(len(message))], len(message)).T
         scaled = basis.combination(rest, [-pow(t, -1, q) << 64 * i for i in range(len(rest))])
-        return self._seal(key, basis.transform(basis.add(scaled, self._error(private))), public)
+        rounds_up = rest[-1] > np.uint64((t - 1 >> 64 * (len(rest) - 1)) // 2)
+        error = basis.small(_binomial(private.words(self.degree)) + rounds_up)
+        return self._seal(key, basis.transform(basis.add(scaled, error)), public)
 
     def ciphertext(self, words: np.ndarray, public: Stream) -> np.ndarray:
         both = np.empty((2, len(self.basis.primes), self.degree), np.uint64)
@@ -170,7 +175,7 @@ class Scheme:
         inverse = pow(sum(q // p for p in basis.primes), -1, q)
         a, b = basis.scale(a, inverse), basis.scale(b[:, places], inverse)
         weights = [self._one // p for p in basis.primes]
-        noise, noise_weights = self._flood(t, len(places), private)
+        noise, noise_weights = flooding.flood(private, self.flood_bits(t), len(places))
         b_weights = [*weights, *((self._one << 64 * i) // t for i in range(len(mask))), *noise_weights]
         a, b = (
             wide_sum(a, weights, self._limbs),
@@ -188,12 +193,9 @@ class Scheme:
             self._error(private, 2),
         )
 
-    def _flood(self, t: int, count: int, private: Stream) -> tuple[np.ndarray, list[int]]:
-        """Rows and weights of noise, uniform over half a step of the message, to drown the product's."""
-        whole, spare = divmod(64 * self._limbs - (t - 1).bit_length() - 1, 64)
-        rows = private.words(whole + 1, count)
-        rows[-1] &= np.uint64((1 << spare) - 1)
-        return rows, [1 << 64 * i for i in range(whole + 1)]
+    def flood_bits(self, t: int) -> int:
+        """A flood spans so many bits of a fraction of q: half a step of the message."""
+        return 64 * self._limbs - (t - 1).bit_length() - 1
 
     def phase(self, key: SecretKey, words: np.ndarray, t: int, places: np.ndarray) -> np.ndarray:
         """[place, limb]: (b + as) / q of a reply, plus a quarter of a step."""

@@ -1,7 +1,7 @@
 """Products of random elements, by RLWE on slots: the cross terms of Beaver triples.
 
 One party encrypts its shares a and b modulo several primes. The other replies with a b' + b a' + M, which is
-an integer that the primes' product holds, and whose mask M is at least 2^50 times the rest. This is as in
+an integer that the primes' product holds, and whose mask M is at least 2^56 times the rest. This is as in
 Rathee, Schneider and Shukla (CANS 2019).
 """
 
@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from protocols.crypto import flooding
 from protocols.crypto.polynomials import wide_sum
 from protocols.crypto.rlwe import PublicKeys, Scheme, SecretKey
 from protocols.crypto.symmetric import Stream
@@ -78,12 +79,17 @@ def answer(
     return replies, ring.negate(np.concatenate(shares))
 
 
+def mask_bits(scheme: Scheme) -> int:
+    """A mask spans so many: about half of the primes' product."""
+    return math.prod(each.modulus for each in scheme.slots).bit_length() - 1
+
+
 def _mask(scheme: Scheme, private: Stream) -> np.ndarray:
-    """From a quarter to a half of the primes' product, roughly, so that its multiple is never in doubt."""
-    whole, spare = divmod(math.prod(each.modulus for each in scheme.slots).bit_length() - 2, 64)
-    limbs = private.words(whole + 1, scheme.degree)
-    limbs[-1] = limbs[-1] & np.uint64((1 << spare) - 1) | np.uint64(1 << spare)
-    return limbs
+    """From a quarter to three quarters of the primes' product, so that its multiple is never in doubt."""
+    bits = mask_bits(scheme)
+    rows, weights = flooding.flood(private, bits, scheme.degree)
+    rows = np.vstack([rows, np.ones_like(rows[:1])])
+    return np.ascontiguousarray(wide_sum(rows, [*weights, 1 << bits - 1], bits // 64 + 1).T)
 
 
 def read(scheme: Scheme, ring: IntegerRing, key: SecretKey, replies: np.ndarray) -> np.ndarray:

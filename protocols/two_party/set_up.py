@@ -22,14 +22,14 @@ def set_up(pair: Pair) -> dict[str, Tensor]:
 
 def _transfers(pair: Pair, sender: int) -> list[tuple[str, int, Tensor]]:
     """The sender of the extended transfers is the receiver of the base ones."""
-    receiver, seed = 1 - sender, pair.seed(1 - sender)
+    receiver, seed, nonce = 1 - sender, pair.seed(1 - sender), pair.nonce()
 
     def choose(seed: Any, random: Any, offered: Any) -> Any:
         bits = extension.delta_bits(random)
         return *base_transfer.answer(seed, ~bits, offered), bits
 
-    def plant(seed: Any, answers: Any) -> Any:
-        return extension.plant(base_transfer.both_keys(seed, answers), EXTENSION_BITS)
+    def plant(seed: Any, answers: Any, nonce: Any) -> Any:
+        return extension.plant(base_transfer.both_keys(seed, answers), EXTENSION_BITS, nonce)
 
     def passed(message: Tensor, speaker: int) -> Tensor:
         return pair.send(PLANES, message, speaker, "preprocessing")
@@ -42,8 +42,8 @@ def _transfers(pair: Pair, sender: int) -> list[tuple[str, int, Tensor]]:
         "choose", sender, choose, shapes, pair.seed(sender), pair.seed(sender), passed(offered, receiver)
     )
     sums_shape = KEY_BITS // EXTENSION_BITS, EXTENSION_BITS - 1, 2, 2
-    seeds, sums = pair.ideal("plant", receiver, plant, [(), sums_shape], seed, passed(answers, sender))
-    punctured = pair.graph.local(extension.puncture, (), bits, keys, passed(sums, receiver))
+    seeds, sums = pair.ideal("plant", receiver, plant, [(), sums_shape], seed, passed(answers, sender), nonce)
+    punctured = pair.graph.local(extension.puncture, (), bits, keys, passed(sums, receiver), nonce)
     return [("sending", sender, punctured), ("receiving", receiver, seeds)]
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 from protocols.costs import NETWORKS
-from protocols.crypto import matrices, rlwe
+from protocols.crypto import matrices, rlwe, slots
 from protocols.crypto.symmetric import SEED_SHAPE, Stream
 from protocols.ring import RING64, RING128
 from protocols.runtime import Graph, Program
@@ -128,12 +128,27 @@ def assert_replies_hide_the_factor(bits):
     assert_balanced(np.unpackbits(of_a[0] ^ of_a[1], 1), "the changes in a reply's a")
     assert_independent(np.stack([product.read(reply) for reply in replies]).view(np.uint64), "the shares")
     phase = product.scheme.phase(product.secret, replies[0], 1 << bits, np.arange(degree))
-    # The noise should fill the middle half of a step of the message.
+    # The noise should fill the middle half of a step of the message, in the shape of a bell.
     steps = phase[:, -1 - bits // 64] / 2.0**64
     assert steps.min() > 0.2 and steps.max() < 0.8
-    counts = np.histogram(np.clip(steps, 0.25, 0.75), 4, (0.25, 0.75))[0]
-    if np.abs(counts / degree - 0.25).max() > 0.05:
-        raise Leak("the noise of a reply is not flooded")
+    assert_bell(2 * steps - 0.5, "the noise of a reply is not flooded")
+
+
+def assert_bell(fractions, complaint):
+    """They are distributed as the mean of four uniform numbers from 0 to 1."""
+    counts = np.histogram(np.clip(fractions, 0, 1), 8, (0, 1))[0]
+    half = np.array([1, 15, 61, 115]) / 384
+    expected = np.r_[half, half[::-1]] * len(fractions)
+    if (np.abs(counts - expected) > 7 * np.sqrt(expected)).any():
+        raise Leak(complaint)
+
+
+def assert_masks_hide_the_products(bits):
+    scheme = rlwe.scheme(bits)
+    limbs, span = slots._mask(scheme, Stream(seed())), 1 << slots.mask_bits(scheme)
+    masks = sum(limb.astype(object) << 64 * i for i, limb in enumerate(limbs))
+    assert_bell((masks / span - 0.5).astype(float), "the products are not masked")
+    assert_independent(limbs[:-1], "the masks")
 
 
 def product_of(x, y, bits):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from protocols.crypto import rlwe, slots
-from protocols.crypto.parameters import ERROR_BOUND, LATTICES
+from protocols.crypto.parameters import ERROR_BOUND, LATTICES, SLOT_PRIME_BITS
 from protocols.crypto.polynomials import Basis, NarrowBasis, primes_below, wide_sum
 from protocols.crypto.symmetric import Stream
 from tests.protocols.test_conformance import integers
-from tests.two_party import checks
+from tests.two_party import checks, distances
 from tests.two_party.checks import RINGS, MatrixProduct, centred, keys, lifted, seed, uniform
 
 both_rings = pytest.mark.parametrize("bits", RINGS)
@@ -29,12 +29,17 @@ def negacyclic(x, y, modulus):
     return (whole[: len(x)] - whole[len(x) :]) % modulus
 
 
+def root_mean_square(x):
+    return np.sqrt(np.mean(x.astype(float) ** 2))
+
+
 def residues(basis, count=None):
     return basis.combination(Stream(seed()).words(8, count or basis.degree), [1 << 64 * i for i in range(8)])
 
 
 @pytest.mark.parametrize(
-    "basis", [NarrowBasis(512, 7), NarrowBasis(8192, 4), Basis(16384, primes_below(61, 16384, 1))]
+    "basis",
+    [NarrowBasis(512, 7), NarrowBasis(8192, 4), Basis(16384, primes_below(SLOT_PRIME_BITS, 16384, 1))],
 )
 def test_the_transform_multiplies_polynomials(basis):
     x, largest = residues(basis), basis.small(np.full(basis.degree, -1))
@@ -80,7 +85,9 @@ def test_a_ciphertext_is_its_message_and_a_small_error(bits):
     a, b = basis.coefficients(scheme.ciphertext(words, Stream(nonce)))
     secret = basis.coefficients(key)
     product = np.array([negacyclic(*each) for each in zip(a, secret, basis.primes)])
-    fresh = centred(lifted(basis, b) + lifted(basis, product) - (q * integers(message) >> bits), q)
+    fresh = centred(
+        lifted(basis, b) + lifted(basis, product) - ((q * integers(message) >> bits - 1) + 1 >> 1), q
+    )
     for error in (fresh, checks.noise(scheme, public.zero, 1, np.arange(scheme.degree))):
         assert abs(error).max() <= ERROR_BOUND and 3.05 < error.astype(float).std() < 3.45
     checks.assert_balanced(a[0, :, None] >> np.arange(50, dtype=np.uint64) & 1, "the coefficients of a")
@@ -105,8 +112,8 @@ def test_a_matrix_product_is_exact_and_its_noise_within_the_bound(bits, shape, l
     terms = product.plan.inner * product.plan.b * product.plan.c
     noise = abs(checks.noise(scheme, ciphertext, t, places))
     assert noise.max() <= (22 * terms << bits) + 2**82
-    if len(noise) > 1000:
-        assert noise.mean() <= (k + 4 * terms**0.5) * 2**bits + 2**67
+    if len(noise) > 1000 and not largest:  # the mean is over uniform masks x
+        assert root_mean_square(noise) <= distances.matrix_noise(scheme, product.plan, k)
 
 
 @both_rings
@@ -123,11 +130,33 @@ def test_products_in_slots_are_exact_and_their_noise_within_the_bound(bits):
     )
     checks.assert_independent(share.view(np.uint64), "the shares")
     _, _, ciphertext, t, places, *_ = replies.call_args.args
-    assert abs(checks.noise(scheme, ciphertext, t, places)).max() <= 44 * scheme.degree * t
+    noise = abs(checks.noise(scheme, ciphertext, t, places))
+    assert noise.max() <= 44 * scheme.degree * t
+    assert root_mean_square(noise) <= distances.slot_noise(scheme, t)
+    cross = integers(a) * integers(d) + integers(b) * integers(c)
+    assert root_mean_square(cross - 2 ** (2 * bits - 1)) == pytest.approx(
+        distances.cross_terms(bits), rel=0.05
+    )
+    checks.assert_masks_hide_the_products(bits)
 
-    mask = slots._mask(scheme, Stream(seed()))
-    mask = sum(limb.astype(object) << 64 * i for i, limb in enumerate(mask))
-    assert mask.max() - mask.min() > 2 ** (2 * bits + 1 + 51)
+
+def noise_for_the_largest_factor(rows, depth):
+    """And the root mean square that it should have."""
+    product = MatrixProduct(64, uniform(RINGS[64], rows, depth), 1)
+    with checks.overheard_replies() as replies:
+        product.answer(np.full((depth, 1), 2**64 - 1, np.uint64))
+    scheme, _, ciphertext, t, places, *_ = replies.call_args.args
+    return checks.noise(scheme, ciphertext, t, places), distances.matrix_noise(scheme, product.plan, depth)
+
+
+def test_the_largest_factor_meets_the_bound_on_the_mean_noise():
+    noise, expected = noise_for_the_largest_factor(4096, 64)
+    assert root_mean_square(noise) == pytest.approx(expected, rel=0.1)
+
+
+def test_rounding_errors_do_not_pile_up_in_a_long_dot_product():
+    [noise], expected = noise_for_the_largest_factor(1, 1 << 18)
+    assert abs(noise) < 7 * expected < 2 ** (18 + 64) / 8
 
 
 @both_rings

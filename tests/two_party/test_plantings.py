@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import spu_kernels as sk
-from protocols.crypto import pads, rlwe, symmetric
+from protocols.crypto import flooding, pads, rlwe, symmetric
 from protocols.crypto.pads import Elements
 from protocols.ring import PLANES, RING64
 from protocols.two_party import lookup, products, transfers
@@ -111,7 +111,7 @@ def test_the_watch_catches(plant, program, complaint, monkeypatch, options):  # 
     function, x = PROGRAMS[program]
     plant(monkeypatch)
     with pytest.raises(Leak, match=complaint):
-        sk.secure(function, protocol="two_party", **options)(x)
+        sk.secure(function, protocol="two_party", **{"numbers": "fixed"} | options)(x)
 
 
 @pytest.mark.parametrize("count", [1000, 100_000])
@@ -124,11 +124,20 @@ def test_an_unhashed_pad_is_caught(count, monkeypatch):
 
 
 def no_flooding(monkeypatch):
-    def flood(scheme, *others, sound=rlwe.Scheme._flood):
-        rows, weights = sound(scheme, *others)
+    def flood(*arguments, sound=flooding.flood):
+        rows, weights = sound(*arguments)
         return np.zeros_like(rows), weights
 
-    monkeypatch.setattr(rlwe.Scheme, "_flood", flood)
+    monkeypatch.setattr(flooding, "flood", flood)
+
+
+def flood_with_edges(monkeypatch):
+    def flood(*arguments, sound=flooding.flood):
+        rows, weights = sound(*arguments)
+        return rows, [4 * weight for weight in weights]
+
+    monkeypatch.setattr(flooding, "FLOOD_TERMS", 1)
+    monkeypatch.setattr(flooding, "flood", flood)
 
 
 def no_encryption_of_zero(monkeypatch):
@@ -136,9 +145,17 @@ def no_encryption_of_zero(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("plant", "complaint"), [(no_flooding, "not flooded"), (no_encryption_of_zero, "a reply's a")]
+    ("plant", "complaint"),
+    [(no_flooding, "not flooded"), (flood_with_edges, "not flooded"), (no_encryption_of_zero, "a reply's a")],
 )
 def test_a_reply_that_tells_is_caught(plant, complaint, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(Leak, match=complaint):
         checks.assert_replies_hide_the_factor(64)
+
+
+@pytest.mark.parametrize("plant", [no_flooding, flood_with_edges])
+def test_a_mask_that_tells_is_caught(plant, monkeypatch):
+    plant(monkeypatch)
+    with pytest.raises(Leak, match="not masked"):
+        checks.assert_masks_hide_the_products(64)

@@ -49,8 +49,9 @@ def test_a_point_outside_the_group_is_refused(point):
 def test_the_sender_lacks_one_seed_of_each_group(k):
     bits = extension.delta_bits(seed())
     both, chosen = base_transfers(~bits)
-    seeds, sums = extension.plant(both, k)
-    keys = extension.puncture(bits, chosen, sums)
+    salt = seed()
+    seeds, sums = extension.plant(both, k, salt)
+    keys = extension.puncture(bits, chosen, sums, salt)
     holes = bits.reshape(-1, k) @ (1 << np.arange(k))
     for own, theirs, hole in zip(seeds, keys.seeds, holes):
         np.testing.assert_array_equal(theirs[1:], own[np.arange(1, 1 << k) ^ hole])
@@ -60,6 +61,11 @@ def test_the_sender_lacks_one_seed_of_each_group(k):
     message, t = extension.receive(seeds, nonce, 200)
     np.testing.assert_array_equal(t, extension.send(keys, nonce, message) ^ (t[:, :1] & 1) * keys.delta)
     assert_independent(message, "the corrections")
+
+
+def test_a_guess_at_a_node_serves_one_tree_of_one_connection():
+    equal_roots = np.zeros((128, 2, 2), np.uint64)
+    assert_independent(np.stack([extension.plant(equal_roots, 4, seed())[0] for _ in range(2)]), "the seeds")
 
 
 @pytest.mark.parametrize("count", COUNTS)
