@@ -3,6 +3,8 @@
 import datetime
 import ipaddress
 import socket
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -10,10 +12,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import dsa, ec, ed448, ed25519, rsa
 from cryptography.x509.oid import NameOID
 
+import spu_kernels as sk
 from protocols.errors import ConfigError
 from protocols.transports.rpc import channels, identity
 from spu_kernels.cli.keys import write_cluster
-from spu_kernels.deploy.cluster import read_cluster, trial_cluster
+from spu_kernels.compat.nodes import Node, pinned_cluster
+from spu_kernels.deploy.cluster import Cluster, read_cluster, trial_cluster
 from tests.deploy.parties import RUN, new_cluster, ping_pong, play_all
 from tests.deploy.test_refusals import issued_by_bob
 
@@ -151,7 +155,6 @@ UNUSABLE = {
     "secp224r1": lambda: on_curve(ec.SECP224R1()),
     "secp256k1": lambda: on_curve(ec.SECP256K1()),
     "brainpoolP256r1": lambda: on_curve(ec.BrainpoolP256R1()),
-    "RSA key of 512 bits": lambda: credentials(rsa_512()),
     "no name": lambda: credentials(name=None),
     "no name that gRPC can match": lambda: credentials(name="alice.example:7000"),
     "digitalSignature": lambda: credentials(extensions=usage(signs=False)),
@@ -168,9 +171,45 @@ def test_a_certificate_that_grpc_cannot_use_is_refused_with_the_cause(cause, tmp
         read_cluster(install(tmp_path, alice=UNUSABLE[cause]()), ["bob"])
 
 
+WEAK = {
+    "an RSA key of 512 bits": rsa_512,
+    "an RSA key of 1024 bits": lambda: rsa.generate_private_key(65537, 1024),
+    "an RSA key of 2047 bits": lambda: rsa.generate_private_key(65537, 2047),
+    "a key on the curve secp192r1": lambda: ec.generate_private_key(ec.SECP192R1()),
+}
+
+
+@pytest.mark.parametrize("cause", WEAK)
+def test_a_weak_key_is_refused_wherever_a_certificate_is_taken_in(cause, tmp_path):
+    path = install(tmp_path, alice=credentials(WEAK[cause]()))
+    own = {"private_key_path": tmp_path / "bob.key"}
+    nodes = [Node(x.name, x.address, None, tmp_path / f"{x.name}.crt", own) for x in CLUSTER.members]
+    offered = replace(CLUSTER.members[0], pem=(tmp_path / "alice.crt").read_bytes())
+    for take_in in (
+        lambda: sk.connect(path, "alice"),
+        lambda: sk.connect(path, "bob"),
+        lambda: pinned_cluster(nodes, "carol", "bob"),  # SecretFlow and `ppd`
+        lambda: Cluster((offered, *CLUSTER.members[1:]), "carol"),  # Dask's workers
+    ):
+        with pytest.raises(ConfigError, match=rf"alice\.certificate` has {cause}, which is too weak.*2,048"):
+            take_in()
+
+
+@pytest.mark.parametrize(
+    ("written", "names", "helper"),
+    [
+        ("16f592d/cluster", ("alice", "bob", "carol"), "carol"),
+        ("dd5538e/cluster", ("alice", "bob", "carol"), "bob"),
+        ("dd5538e/two-party", ("alice", "bob"), None),
+    ],
+)
+def test_what_a_release_wrote_with_init_is_read(written, names, helper):
+    cluster = read_cluster(Path(__file__).parents[1] / "fixtures/releases" / written / "cluster.toml")
+    assert (cluster.names, cluster.helper) == (names, helper)
+
+
 USABLE = {
     "P-384": lambda: on_curve(ec.SECP384R1()),
-    "RSA-1024": lambda: credentials(rsa.generate_private_key(65537, 1024)),
     "RSA-2048": lambda: credentials(rsa.generate_private_key(65537, 2048), extensions=usage(signs=True)),
     "an address alone": lambda: credentials(None, None, [x509.IPAddress(ipaddress.ip_address("::1"))]),
     "a second name": lambda: credentials(alternatives=[x509.DNSName("a:1"), x509.DNSName("*.a.example")]),

@@ -10,7 +10,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
-from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes, PrivateKeyTypes
 from cryptography.x509.oid import NameOID, PublicKeyAlgorithmOID
 
 GRPC_RELEASE = tuple(map(int, importlib.metadata.version("grpcio").split(".")[:2]))
@@ -23,7 +23,8 @@ _HOST_NAME = "party.spu-kernels.invalid"
 
 # The keys that gRPC's TLS takes. A curve comes with its object identifier, in DER.
 _CURVES = {"secp256r1": bytes.fromhex("06082a8648ce3d030107"), "secp384r1": bytes.fromhex("06052b81040022")}
-_RSA_BITS = range(522, 16385)  # a shorter key has no room for the signature of a handshake
+_MOST_RSA_BITS = 16384
+_LEAST_MODULUS_BITS, _LEAST_CURVE_BITS = 2048, 224  # for 112 bits of security
 
 _Extension = TypeVar("_Extension", bound=x509.ExtensionType)
 
@@ -55,13 +56,16 @@ class Member:
         return next(iter(_host_names(self.certificate)), _HOST_NAME)
 
     def certificate_fault(self) -> str | None:
-        """What TLS would reject, but without saying why."""
+        """What is unsafe, or what TLS would reject without saying why."""
         try:
             certificate = self.certificate
         except (ValueError, x509.InvalidVersion):
             return "is not a PEM certificate"
-        if kind := _unusable_key(certificate):
-            return f"has {kind}, which gRPC cannot use: use P-256, as `spu-kernels keygen` does, P-384 or RSA"
+        if fault := _key_fault(certificate):
+            return (
+                f"has {fault}: use P-256, as `spu-kernels keygen` does, P-384, or RSA of "
+                f"{_LEAST_MODULUS_BITS:,} bits or more"
+            )
         try:
             certificate.verify_directly_issued_by(certificate)
         except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
@@ -101,11 +105,25 @@ class Member:
         return None
 
 
-def _unusable_key(certificate: x509.Certificate) -> str | None:
+def _key_fault(certificate: x509.Certificate) -> str | None:
     try:
         key = certificate.public_key()
     except (ValueError, UnsupportedAlgorithm):
-        return "a key of an unknown kind or curve"
+        return "a key of an unknown kind or curve, which gRPC cannot use"
+    if kind := _weak_key(key):
+        return f"{kind}, which is too weak"
+    return (kind := _unusable_key(key, certificate)) and f"{kind}, which gRPC cannot use"
+
+
+def _weak_key(key: CertificatePublicKeyTypes) -> str | None:
+    if isinstance(key, ec.EllipticCurvePublicKey) and key.key_size < _LEAST_CURVE_BITS:
+        return f"a key on the curve {key.curve.name}"
+    if isinstance(key, rsa.RSAPublicKey) and key.key_size < _LEAST_MODULUS_BITS:
+        return f"an RSA key of {key.key_size} bits"
+    return None
+
+
+def _unusable_key(key: CertificatePublicKeyTypes, certificate: x509.Certificate) -> str | None:
     if isinstance(key, ec.EllipticCurvePublicKey):
         if key.curve.name not in _CURVES:
             return f"a key on the curve {key.curve.name}"
@@ -115,7 +133,7 @@ def _unusable_key(certificate: x509.Certificate) -> str | None:
         return f"a key of the kind {type(key).__name__.removesuffix('PublicKey')}"
     if certificate.public_key_algorithm_oid != PublicKeyAlgorithmOID.RSAES_PKCS1_v1_5:
         return "an RSA-PSS key"
-    if key.key_size not in _RSA_BITS:
+    if key.key_size > _MOST_RSA_BITS:
         return f"an RSA key of {key.key_size} bits"
     return "an RSA key with an exponent of over 33 bits" if key.public_numbers().e >> 33 else None
 
