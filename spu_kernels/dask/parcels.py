@@ -1,10 +1,10 @@
-"""Shares between sessions of one party. They wait in files, and Dask carries only what is public."""
+"""Shares between sessions of one party. They wait in sealed files, and Dask carries only what is public."""
 
 import contextlib
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,9 +12,17 @@ import numpy as np
 import hal
 from protocols.errors import ConfigError
 from protocols.runtime import Shape, compact
+from spu_kernels.dask.sealing import Key, Seal
 from spu_kernels.frontend.arrays import ArrayType
 from spu_kernels.runtime.engine import Engine, Stored
 from spu_kernels.runtime.shared import Shared
+
+
+class _Array(NamedTuple):
+    number: int  # in the file
+    dtype: np.dtype[Any]
+    stored_shape: Shape  # before it was broadcast
+    shape: Shape
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,7 @@ class _Label:
     type: ArrayType
     layout: hal.Layout
     serial: Hashable
-    shapes: dict[int, list[Shape | None]]  # of each array that a local party holds, by rank
+    arrays: dict[int, list[_Array | None]]  # that each local party holds, by rank
 
 
 @dataclass(frozen=True)
@@ -30,46 +38,45 @@ class Parcel:
     """A pytree of shared and public values. The names of its folder and file are the same at every party."""
 
     path: Path
+    seal: Seal
     tree: Any
     leaves: list[Any]
 
     @classmethod
-    def pack(cls, engine: Engine, value: Any, path: Path) -> "Parcel":
+    def pack(cls, engine: Engine, key: Key, value: Any, path: Path) -> "Parcel":
         leaves, tree = jax.tree.flatten(value)
-        arrays: dict[str, Any] = {}
+        buffers: list[memoryview] = []
+
+        def enter(array: Any) -> _Array:
+            stored = compact(np.asarray(array))
+            buffers.append(stored.ravel().view(np.uint8).data)
+            return _Array(len(buffers) - 1, stored.dtype, stored.shape, np.shape(array))
+
         for index, leaf in enumerate(leaves):
             if isinstance(leaf, Shared):
                 engine.identify([leaf._stored])
                 helds = leaf._stored.held.items()
-                shapes = {rank: [x if x is None else np.shape(x) for x in own] for rank, own in helds}
-                leaves[index] = _Label(leaf._type, leaf._stored.layout, leaf._stored.serial, shapes)
-                for rank, own in helds:
-                    arrays |= {
-                        f"{index} {rank} {i}": compact(np.asarray(x))
-                        for i, x in enumerate(own)
-                        if x is not None
-                    }
+                arrays = {rank: [None if x is None else enter(x) for x in own] for rank, own in helds}
+                leaves[index] = _Label(leaf._type, leaf._stored.layout, leaf._stored.serial, arrays)
         with _reporting("write", path), path.open("xb") as file:
-            np.savez(file, **arrays)
-        return cls(path, tree, leaves)
+            return cls(path, key.seal(buffers, file.write), tree, leaves)
 
-    def open(self, engine: Engine) -> Any:
-        with _reporting("read", self.path), np.load(self.path) as arrays:
+    def open(self, engine: Engine, key: Key) -> Any:
+        with _reporting("read", self.path), self.path.open("rb") as file:
+            buffers = key.open(self.seal, file.read, str(self.path))
 
-            def shared(index: int, label: _Label) -> Shared:
-                held = {
-                    rank: [
-                        shape if shape is None else np.broadcast_to(arrays[f"{index} {rank} {i}"], shape)
-                        for i, shape in enumerate(shapes)
-                    ]
-                    for rank, shapes in label.shapes.items()
-                }
-                # Parties compare this before they compute, so shares of two attempts or values never meet.
-                serial = self.path.parent.name, self.path.name, label.serial
-                return Shared(label.type, Stored(label.layout, held, engine, serial), "a partition")
+        def array(x: _Array) -> np.ndarray:
+            return np.broadcast_to(np.ndarray(x.stored_shape, x.dtype, buffers[x.number]), x.shape)
 
-            leaves = [shared(i, x) if isinstance(x, _Label) else x for i, x in enumerate(self.leaves)]
-        return jax.tree.unflatten(self.tree, leaves)
+        def shared(label: _Label) -> Shared:
+            held = {
+                rank: [None if x is None else array(x) for x in own] for rank, own in label.arrays.items()
+            }
+            # Parties compare this before they compute, so shares of two attempts or values never meet.
+            serial = self.path.parent.name, self.path.name, label.serial
+            return Shared(label.type, Stored(label.layout, held, engine, serial), "a partition")
+
+        return jax.tree.unflatten(self.tree, [shared(x) if isinstance(x, _Label) else x for x in self.leaves])
 
 
 @contextlib.contextmanager

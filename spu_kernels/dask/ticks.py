@@ -20,6 +20,7 @@ from protocols.transports.rpc.mesh import STARTING_TIMEOUTS
 from spu_kernels.dask.attempt import BUSY, DONE, LOST, Attempt
 from spu_kernels.dask.folders import Folder
 from spu_kernels.dask.meeting import Meeting
+from spu_kernels.dask.spilling import SealSpills
 from spu_kernels.dask.tasks import Task
 from spu_kernels.runtime.engine import Engine, digest
 from spu_kernels.runtime.relayed import class_name, relayed
@@ -83,6 +84,9 @@ class Ticker:
 
     def _report(self) -> str:
         self._close_ended()
+        if not self._workers:
+            with contextlib.suppress(PartyError):  # a frozen worker does not answer, and takes it up later
+                self._in_time(lambda: self._client.register_plugin(SealSpills()), 1)
         listed = self._client.nthreads()
         self._workers = sorted(listed.keys() - self._silent or listed)
         if listed:

@@ -1,31 +1,26 @@
 """How data in partitions enters a session, and how it is saved."""
 
-import contextlib
 import functools
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from protocols.errors import ConfigError, UnsupportedError, needing_extra
-from spu_kernels.dask import tasks
+from protocols.errors import UnsupportedError, needing_extra
+from spu_kernels.dask import saving, tasks
 from spu_kernels.dask.partitioned import Partitioned
 from spu_kernels.dask.runner import Runner
-from spu_kernels.runtime import storage
 from spu_kernels.runtime.sessions import Session
 
 _MAX_PARTITIONS = 1 << 17
-_PARTITIONS = "partitions"  # the folder that they are saved in, and the key that lists them
-_SAVE = {"operation": "save partitions"}
-_SAVED_NAME = re.compile(r"[0-9a-f]{32}-\d+-\d+")
 
 
 class Workers:
     """A session's way to data in partitions. Every party makes one, and the same calls on it.
 
-    `client` is a `distributed.Client` of this party's own cluster. Shares wait in `folder`, which all its
-    workers must reach. With no client, and in simulation, the session takes one partition after another.
+    `client` is a `distributed.Client` of this party's own cluster. Shares wait, encrypted, in `folder`,
+    which all its workers must reach. With no client, and in simulation, the session takes one partition
+    after another.
     """
 
     def __init__(
@@ -67,40 +62,12 @@ class Workers:
         """Each party writes a share file for each partition, under `path`, and last a list of them."""
         if not isinstance(value, Partitioned) or value._runner is not self._runner:
             raise UnsupportedError("this saves its own partitioned values: for any other, use `mpc.save`")
-        if not self._session._engine.computes:
-            return
-        folder, recipe_for = Path(path).absolute() / _PARTITIONS, value._recipes()
-        names, _ = self._runner.collect(
-            value.npartitions, lambda batch: functools.partial(tasks.save, recipe_for(batch), folder)
-        )
-        engine, paths = self._session._engine, {folder / name for name in names}
-
-        def look(party: str) -> None:
-            if not all(storage.is_saved(each, party) for each in paths):
-                raise ConfigError(
-                    f"the workers' files are not in {folder}: they must share it with the script"
-                )
-            storage.sync(folder)
-
-        engine.poll(_SAVE, "find its workers' files", look)
-        self._session.save({_PARTITIONS: [{name: None} for name in names]}, path)
-        # Until every party has the new list, the old one may be the one that counts.
-        engine.poll(_SAVE, "save", lambda _: "")
-        for stale in {each for each in folder.iterdir() if _SAVED_NAME.fullmatch(each.name)} - paths:
-            for party in filter(engine.is_local, engine.options.parties):
-                storage.delete(stale, party)
-            with contextlib.suppress(OSError):  # parties that share a disk share the folder
-                stale.rmdir()
+        if self._session._engine.computes:
+            saving.save(value, Path(path).absolute())
 
     def load(self, path: str | os.PathLike[str], like: Any = None) -> Partitioned:
         """What `save` wrote. `like` is for one partition, as in `mpc.load`."""
-        try:
-            names = [name for [name] in self._session.load(path)[_PARTITIONS]]
-            if not names or not all(map(_SAVED_NAME.fullmatch, names)):
-                raise ValueError
-        except (KeyError, TypeError, ValueError, UnsupportedError):
-            raise ConfigError(f"{path} holds no partitioned value: use `mpc.load`") from None
-        paths = [Path(path).absolute() / _PARTITIONS / name for name in names]
+        paths = saving.listed(self._session, Path(path).absolute())
         kept = self._runner.keep(
             len(paths), lambda batch: functools.partial(tasks.loaded, [paths[i] for i in batch], like)
         )
