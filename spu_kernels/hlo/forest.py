@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 _SHALLOW = 6  # levels: with more, testing every node sends several times what a walk does
-_LARGEST, _STEP = 2.0**43, 2.0**-18  # of fixed point, by default
+_LARGEST, _STEP = 2.0**43, 2.0**-18  # of fixed point, with its usual 18 fraction bits
 
 
 def order_key(x: Array) -> Array:
@@ -36,15 +36,17 @@ def nodes(
     rough = np.clip(np.where(single < 0, np.minimum(single, -_STEP), single), -_LARGEST, _LARGEST).astype(
         np.float32
     )
-    if columns is None or features.shape[1] >= 1 << _SHALLOW:
+    if not selector_size(features.shape, columns):
         return [rough, keys, features, signs < 0, passes]
-    is_read = features == np.arange(columns)[:, None, None]
-    return [
-        rough,
-        keys,
-        (is_read * signs).astype(np.int8),
-        (is_read * np.where(passes, -1, 1)).astype(np.int8),
-    ]
+    selectors = np.zeros((2, columns or 0, *features.shape), np.int8)
+    trees, places = np.indices(features.shape)
+    selectors[:, features, trees, places] = signs, np.where(passes, -1, 1)
+    return [rough, keys, *selectors]
+
+
+def selector_size(shape: tuple[int, ...], columns: int | None) -> int:
+    """How many numbers pick the features of nodes [tree, node]. Trees that are walked have none."""
+    return 2 * columns * shape[0] * shape[1] if columns and shape[1] < 1 << _SHALLOW else 0
 
 
 def total(x: Array, leaves: Array, *tests: Array) -> Array:

@@ -22,5 +22,6 @@ def load(
         from spu_kernels.onnx import evaluation, outlining, reading
 
     outline, weights = outlining.split(reading.read(Path(path)), depth)
+    evaluation.require_fit(weights)
     function = evaluation.Function(outline)
     return function, function.weight_types | weights

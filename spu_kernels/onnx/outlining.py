@@ -14,11 +14,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from protocols.errors import ConfigError, Error
-from spu_kernels.onnx import staying
-from spu_kernels.onnx.reading import OUTLINE_VERSION, array_of, as_node, checked, opset
+from spu_kernels.onnx import limits, staying
+from spu_kernels.onnx.columns import columns
+from spu_kernels.onnx.reading import OUTLINE_VERSION, WEIGHT, array_of, as_node, checked, opset, shown
 from spu_kernels.onnx.table import CLASSICAL, LIFTS, OURS, STANDARD, Node
 
-WEIGHT = "weight:"  # begins the name of each input that is one
 _IR_VERSION, _USUAL_OPSET = 10, 21
 # Exporters merge constants that happen to be equal. Each use gets its own, but for large, tied weights.
 _TIED = 1 << 16
@@ -101,7 +101,8 @@ def _type_alone(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
 
 def _plain_nodes(model: onnx.ModelProto, constants: dict[str, Any], depth: int | None) -> Iterator[Node]:
     """In which every array is an input. `constants` gains those that were attributes."""
-    outputs, columns, names = {each.name for each in model.graph.output}, _columns(model), itertools.count()
+    outputs, widths, names = {each.name for each in model.graph.output}, columns(model), itertools.count()
+    lifted = 0
 
     def constant(array: Any) -> str:
         name = f"#lifted {next(names)}"
@@ -121,21 +122,14 @@ def _plain_nodes(model: onnx.ModelProto, constants: dict[str, Any], depth: int |
             fill = node.attributes.get("value", np.zeros(1, np.float32)).reshape(())
             node = Node(STANDARD, "Expand", [constant(fill), *node.inputs], node.outputs)
         elif node.domain == CLASSICAL and node.kind in LIFTS:
-            kind, attributes, arrays = LIFTS[node.kind](columns.get(node.inputs[0]), depth, **node.attributes)
+            kind, attributes, arrays = LIFTS[node.kind](widths.get(node.inputs[0]), depth, **node.attributes)
+            lifted += sum(limits.size(x.shape, "the model") for x in arrays)
+            limits.LIFTED.require(lifted, "the model")
             node = Node(OURS, kind, [*node.inputs, *map(constant, arrays)], node.outputs, attributes)
         if node.kind == "Identity" and node.inputs[0] in constants and node.outputs[0] not in outputs:
             constants[node.outputs[0]] = constants[node.inputs[0]]
         else:
             yield node
-
-
-def _columns(model: onnx.ModelProto) -> dict[str, int]:
-    """Of the inputs of classical operators, where the declared types decide it."""
-    if not any(node.domain == CLASSICAL for node in model.graph.node):
-        return {}
-    graph = onnx.shape_inference.infer_shapes(model).graph
-    shapes = {each.name: each.type.tensor_type.shape.dim for each in (*graph.input, *graph.value_info)}
-    return {name: shape[-1].dim_value for name, shape in shapes.items() if shape and shape[-1].dim_value}
 
 
 def _needed(nodes: list[Node], outputs: list[str]) -> list[Node]:
@@ -151,13 +145,13 @@ def describe(outline: onnx.ModelProto) -> list[str]:
     """All that an outline says beyond its operators and shapes, for its owner to read."""
     uses = {name: node.op_type for node in outline.graph.node for name in node.input}
     lines = [
-        f"{uses[each.name]}: {_spelt(array_of(each))}, {each.doc_string}"
+        f"{uses.get(each.name, 'unused')}: {_spelt(array_of(each))}, {each.doc_string}"
         for each in outline.graph.initializer
     ]
     for node in map(as_node, outline.graph.node):
         lines += [f"{node.kind}: {name} = {_spelt(value)}" for name, value in node.attributes.items()]
     counts = {line: sum(1 for _ in same) for line, same in itertools.groupby(sorted(lines))}
-    return [line + f" ({count} times)" * (count > 1) for line, count in counts.items()]
+    return [shown(line) + f" ({count} times)" * (count > 1) for line, count in counts.items()]
 
 
 def _spelt(value: Any) -> str:

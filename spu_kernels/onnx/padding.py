@@ -7,8 +7,11 @@ import numpy as np
 
 from protocols.errors import ConfigError, UnsupportedError
 from spu_kernels.hlo import forest
+from spu_kernels.onnx import limits
 
 MAX_DEPTH, _MAX_NUMBERS = 24, 1 << 27
+_FIELDS = {"feature": np.int32, "sign": np.int8, "threshold": np.float64, "passes": bool}
+_TEST = np.dtype(list(_FIELDS.items()))
 
 
 class Branch(NamedTuple):
@@ -16,7 +19,7 @@ class Branch(NamedTuple):
     feature: int
     values: Sequence[float]  # a threshold, or the members of a set
     if_missing: bool
-    # Made when asked for, so that a file's cycle is found as too great a depth.
+    # Made when asked for, and once. A file's cycle is found as too great a depth.
     yes: Callable[[], "Tree"]
     no: Callable[[], "Tree"]
 
@@ -26,12 +29,19 @@ Tree = Branch | np.ndarray  # or a leaf, with a number for each output
 
 def _plain(node: Branch) -> tuple[int, float, bool, Tree, Tree]:
     """As the test sign * x <= threshold: those two, whether a missing x passes, and the two children."""
-    mode, _, (value, *others), if_missing, yes, no = node
+    mode, _, values, if_missing, yes, no = node
+    value, others = values[0], values[1:]
     if mode in ("EQ", "NEQ", "MEMBER"):
         same, different = (no, yes) if mode == "NEQ" else (yes, no)
         if_missing = if_missing and mode != "NEQ"  # a missing value is unequal to anything
-        rest = (lambda: node._replace(values=others)) if others else different
-        return 1, value, if_missing, Branch("GTE", node.feature, [value], if_missing, same, rest), rest()
+        rest = node._replace(values=others) if len(others) else different()
+        return (
+            1,
+            value,
+            if_missing,
+            Branch("GTE", node.feature, [value], if_missing, same, lambda: rest),
+            rest,
+        )
     sign = {"LEQ": 1, "GT": 1, "GTE": -1, "LT": -1}[mode]
     if mode in ("GT", "LT"):
         return sign, sign * value, not if_missing, no(), yes()
@@ -40,37 +50,42 @@ def _plain(node: Branch) -> tuple[int, float, bool, Tree, Tree]:
 
 def padded(trees: Sequence[Tree], columns: int | None, depth: int | None) -> list[np.ndarray]:
     """The arrays of `forest.total`. A leaf that comes early is repeated over all those beneath it."""
-    tests, ends = [], []
-    pending: list[tuple[int, int, int, Tree]] = [(number, 0, 0, tree) for number, tree in enumerate(trees)]
-    while pending:
-        number, level, place, tree = pending.pop()
-        if not isinstance(tree, Branch):
-            ends.append((number, level, place, tree))
-            continue
-        _require_room(len(trees), level + 1, 1)
-        sign, threshold, passes, *children = _plain(tree)
-        if not 0 <= tree.feature < (columns or np.inf):
-            raise ValueError(f"there is no feature {tree.feature}")
-        tests.append((number, (1 << level) - 1 + place, tree.feature, sign, threshold, passes))
-        pending += [(number, level + 1, 2 * place + side, child) for side, child in enumerate(children)]
+    levels = [list(trees)]  # each has a node once, by however many ways it is reached
+    tests, children = [], []
+    while any(isinstance(node, Branch) for node in levels[-1]):
+        _require_room(len(trees), len(levels), 1)
+        own, below = zip(*(_test(node, columns) for node in levels[-1]))
+        distinct = {id(node): node for pair in below for node in pair}
+        places = {key: place for place, key in enumerate(distinct)}
+        levels.append(list(distinct.values()))
+        tests.append(np.array(list(own), _TEST))
+        children.append(np.array([[places[id(node)] for node in pair] for pair in below], np.int32))
 
-    deepest = max(1, *(level for _, level, _, _ in ends))
+    deepest = max(len(tests), 1)
     if depth is not None and not (type(depth) is int and deepest <= depth):
         raise ConfigError(
             f"depth must be a whole number, and at least the deepest tree's {deepest}, not {depth!r}"
         )
     depth = depth or deepest
-    _require_room(len(trees), depth, len(ends[0][3]))
-    leaves = np.zeros((len(trees), 1 << depth, len(ends[0][3])))
-    for number, level, place, values in ends:
-        leaves[number, place << (depth - level) : (place + 1) << (depth - level)] = values
-    fields = [
-        np.zeros((len(trees), (1 << depth) - 1), dtype) for dtype in (np.int32, np.int8, np.float64, bool)
-    ]
-    for number, node, *test in tests:
-        for array, value in zip(fields, test):
-            array[number, node] = value
-    return [leaves, *forest.nodes(*fields, columns=columns)]
+    _require_room(len(trees), depth, len(levels[-1][0]))
+    reached: np.ndarray = np.arange(len(trees))[:, None]
+    fields = np.zeros((len(trees), (1 << depth) - 1), _TEST)
+    for level, (test, pairs) in enumerate(zip(tests, children)):
+        fields[:, (1 << level) - 1 : (2 << level) - 1] = test[reached]
+        reached = pairs[reached].reshape(len(trees), -1)
+    leaves = np.array(levels[-1])[reached.repeat(1 << (depth - len(tests)), 1)]
+    selectors = forest.selector_size(fields.shape, columns)
+    limits.LIFTED.require(selectors, f"a forest over {columns or 0:,} columns")
+    return [leaves, *forest.nodes(*(fields[name].copy() for name in _FIELDS), columns=columns)]
+
+
+def _test(node: Tree, columns: int | None) -> tuple[tuple[int, int, float, bool], list[Tree]]:
+    if not isinstance(node, Branch):
+        return (0, 0, 0, False), [node, node]
+    if not 0 <= node.feature < (columns or 1 << 31):
+        raise ValueError(f"there is no feature {node.feature}")
+    sign, threshold, passes, *children = _plain(node)
+    return (node.feature, sign, threshold, passes), children
 
 
 def _require_room(count: int, depth: int, width: int) -> None:

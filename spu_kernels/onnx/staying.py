@@ -3,11 +3,13 @@
 Each is known by its place in the graph, and no training can make it.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from spu_kernels.onnx import limits
 from spu_kernels.onnx.table import OPERATORS, Node
 
 SHAPE_READERS = {"Shape", "Size"}
@@ -32,7 +34,8 @@ def static_places(nodes: Sequence[Node]) -> set[Place]:
 
 
 def reasons(nodes: Sequence[Node], constants: Mapping[str, np.ndarray]) -> dict[Place, str]:
-    static, gates, found = static_places(nodes), _in_gates(nodes, constants), {}
+    static, gates, found, kept = static_places(nodes), _in_gates(nodes, constants), {}, 0
+    is_mask = functools.cache(lambda name: _is_mask(constants[name]))
     for index, node in enumerate(nodes):
         for position, name in enumerate(node.inputs):
             if name not in constants or (node.domain and (index, position) not in static):
@@ -40,7 +43,7 @@ def reasons(nodes: Sequence[Node], constants: Mapping[str, np.ndarray]) -> dict[
             array = constants[name]
             if (index, position) in static:
                 found[index, position] = "which decides a shape"
-            elif _is_mask(array):
+            elif is_mask(name):
                 found[index, position] = "a mask"
             elif (node.kind, position, array.ndim) == ("Gather", 1, 0):
                 found[index, position] = "which picks a slice"
@@ -48,11 +51,13 @@ def reasons(nodes: Sequence[Node], constants: Mapping[str, np.ndarray]) -> dict[
                 found[index, position] = "an exponent"
             elif index in gates and _is_among(array, gates[index]):
                 found[index, position] = "of GELU"
+            kept += array.size * ((index, position) in found)
+    limits.CONSTANTS.require(kept, "the model's outline")  # each use has its own copy
     return found
 
 
 def _is_mask(array: np.ndarray) -> bool:
-    """Fixed point could not take it as a secret."""
+    """An outline serves fixed point too, which could not take it as a secret."""
     if array.dtype.kind != "f":
         return False
     is_huge = np.abs(array.astype(np.float64)) >= _LEAST_MASK

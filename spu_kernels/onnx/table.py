@@ -62,5 +62,9 @@ def lift(*kinds: str) -> Callable[[_Function], _Function]:
     return register
 
 
+def domain_of(item: Any) -> str:
+    return STANDARD if item.domain == "ai.onnx" else item.domain
+
+
 def integers(values: Any) -> list[int]:
     return [int(value) for value in np.ravel(values)]

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax, nn
 
 from protocols.errors import UnsupportedError
+from spu_kernels.onnx import limits
 from spu_kernels.onnx.operators.layers import divided_by
 from spu_kernels.onnx.table import CLASSICAL, OURS, Lifted, lift, operator
 
@@ -47,11 +48,9 @@ def decided(scores: Array, labels: Array, post_transform: str, complement: Any =
 
 @lift("Scaler")
 def lift_scaler(*_: Any, offset: Floats = (0,), scale: Floats = (1,)) -> Lifted:
-    """Fixed point would lose a small factor, so that becomes a divisor."""
-    factors = np.array(scale, np.float64)
-    is_small = (np.abs(factors) < 1) & (np.abs(factors) > 2.0**-40)
-    divisors = 1 / np.where(is_small, factors, 1)
-    return "Scale", {}, [reals(offset), reals(divisors), reals(np.where(is_small, 1, factors))]
+    """Fixed point would lose a small factor, so a power of two divides first. Floats round nothing by it."""
+    divisors = 2.0 ** np.clip(1 - np.frexp(scale)[1], 0, 40)
+    return "Scale", {}, [reals(offset), reals(divisors), reals(divisors * scale)]
 
 
 @operator("Scale", domain=OURS)
@@ -63,7 +62,8 @@ def scale(x: Array, offset: Array, divisor: Array, factor: Array) -> Array:
 def lift_regressor(
     *_: Any, coefficients: Floats, intercepts: Floats = (), targets: int = 1, post_transform: str = "NONE"
 ) -> Lifted:
-    arrays = [reals(coefficients).reshape(targets, -1).T, reals(intercepts or [0] * targets)]
+    limits.LIFTED.require(targets, "a linear model")
+    arrays = [reals(coefficients).reshape(targets, -1).T, reals(intercepts or np.zeros(targets, np.float32))]
     return "Regress", {"post_transform": post_transform}, arrays
 
 

@@ -91,7 +91,9 @@ def remainder(x: Array, y: Array, fmod: int = 0) -> Array:
 def power(x: Array, y: Array) -> Array:
     if isinstance(y, np.ndarray) and not y.ndim and float(y) in (2, 3):
         return lax.integer_pow(jnp.asarray(x), int(y))
-    result, dtype = jnp.power(x, y), jnp.asarray(x).dtype
+    dtype = jnp.asarray(x).dtype
+    needs_double = dtype.itemsize == 8 and jnp.issubdtype(y.dtype, jnp.floating)
+    result = jnp.power(x.astype(np.float64) if needs_double else x, y)
     if jnp.issubdtype(dtype, jnp.integer) and jnp.issubdtype(result.dtype, jnp.floating):
         result = jnp.where((y >= 0) & (y == jnp.round(y)), jnp.round(result), result)  # not 3^6 = 728.99
     return result.astype(dtype)

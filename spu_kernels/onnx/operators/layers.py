@@ -33,7 +33,7 @@ def gemm(
 
 @operator("Einsum")
 def einsum(*xs: Array, equation: str) -> Array:
-    return jnp.einsum(equation.replace(" ", ""), *xs)
+    return jnp.einsum(equation.replace(" ", ""), *xs, optimize="auto")
 
 
 @operator("Dropout", static=(1, 2))

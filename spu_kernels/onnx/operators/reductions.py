@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax, nn
 
 from spu_kernels.hlo.window_reduction import lowest
@@ -15,17 +16,30 @@ def _least(x: Array, **options: Any) -> Array:
     return jnp.min(x, initial=None if x.size else highest, **options)
 
 
+def _mean(x: Array, **options: Any) -> Array:
+    """Integers keep all their digits."""
+    if not jnp.issubdtype(x.dtype, jnp.integer):
+        return jnp.mean(x, **options)
+    total = jnp.sum(x, **options)
+    return lax.div(total, jnp.full_like(total, x.size // max(total.size, 1)))
+
+
+def _real(x: Array) -> Array:
+    """With the digits of a 64-bit integer, as onnxruntime has them."""
+    return x.astype(np.float64 if x.dtype.itemsize == 8 else jnp.result_type(x, np.float32))
+
+
 _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "Sum": jnp.sum,
-    "Mean": jnp.mean,
+    "Mean": _mean,
     "Prod": jnp.prod,
     "Max": lambda x, **options: jnp.max(x, initial=None if x.size else lowest(x.dtype), **options),
     "Min": _least,
     "L1": lambda x, **options: jnp.sum(abs(x), **options),
-    "L2": lambda x, **options: jnp.sqrt(jnp.sum(x * x, **options)),
+    "L2": lambda x, **options: jnp.sqrt(jnp.sum(jnp.square(_real(x)), **options)),
     "SumSquare": lambda x, **options: jnp.sum(x * x, **options),
     "LogSum": lambda x, **options: jnp.log(jnp.sum(x, **options)),
-    "LogSumExp": lambda x, **options: nn.logsumexp(x.astype(jnp.result_type(x, jnp.float32)), **options),
+    "LogSumExp": lambda x, **options: nn.logsumexp(_real(x), **options),
 }
 
 

@@ -1,4 +1,7 @@
-"""Resize. Its sizes are public, so along each axis it is a public selection or a public matrix."""
+"""Resize. Its sizes are public, so along each axis it is a public selection or a public matrix.
+
+Sizes and positions are rounded as in onnxruntime.
+"""
 
 import functools
 from collections.abc import Callable
@@ -8,32 +11,55 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from spu_kernels.onnx import limits
 from spu_kernels.onnx.table import integers, operator
 
+_TIE = np.float32(1e-6)  # onnxruntime takes a position so near the middle to be the middle
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.floor(at) + (at - np.floor(at) - 0.5 > _TIE),
+    "round_prefer_ceil": lambda at: np.floor(at) + (at - np.floor(at) - 0.5 >= -_TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
 _GRIDS = (
-    *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"),
+    *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn"),
     *("align_corners", "asymmetric", "tf_crop_and_resize"),
 )
 
 
-def _sources(grid: str, size: int, count: int, scale: float, crop: Any) -> np.ndarray:
-    """Where in the input each output lies."""
-    at, exact = np.arange(count), scale * size
+def _sources(grid: str, size: int, count: int, scale: np.float32, crop: np.ndarray) -> np.ndarray:
+    """Where in the input each output lies. The rounding of each step to float32 can decide the pixel."""
+    at, last, steps = np.arange(count, dtype=np.float32), np.float32(size - 1), np.float32(max(count - 1, 1))
     if grid == "align_corners":
-        return at * (size - 1) / max(count - 1, 1)
+        return at * last / steps
     if grid == "tf_crop_and_resize":
-        return (size - 1) * (crop[0] + (crop[1] - crop[0]) * (at / (exact - 1) if exact != 1 else at + 0.5))
+        start, end = crop
+        return (
+            start * last + at * (end - start) * last / steps if count > 1 else (at + start + end) / 2 * last
+        )
     if grid == "asymmetric" or (grid == "pytorch_half_pixel" and count == 1):
         return at / scale
-    return (
-        (at + 0.5) / scale - 0.5 + (size / 2 * (1 - count / exact) if grid == "half_pixel_symmetric" else 0)
-    )
+    if grid == "half_pixel_symmetric":
+        offset = np.float32(size / 2) * (np.float32(1) - np.float32(count) / (scale * np.float32(size)))
+        return (offset + (np.arange(count) + 0.5) / scale - 0.5).astype(np.float32)
+    return (at + 0.5) / scale - (0 if grid == "tf_half_pixel_for_nn" else 0.5)
+
+
+def _scaled(before: np.ndarray, scales: Any, sizes: Any, policy: str) -> tuple[np.ndarray, list[int]]:
+    """The scale and the new length of each axis."""
+    lengths = before.astype(np.float32)
+    if sizes is None or not len(sizes):
+        scales = np.asarray(scales, np.float32)
+        sizes = np.floor(lengths * scales)
+    else:
+        scales = np.where(before > 0, sizes.astype(np.float32) / np.maximum(lengths, 1), np.float32(1))
+        if policy != "stretch":
+            scales = np.full_like(scales, scales.min() if policy == "not_larger" else scales.max())
+            sizes = np.floor(np.float64(lengths * scales) + 0.5)
+    if scales.shape != before.shape or not (scales > 0).all():
+        raise ValueError("each axis needs a positive scale or size")
+    limits.CONSTANTS.require(max(sizes), "the model's Resize")
+    return scales, integers(sizes)
 
 
 def _cubic(distances: np.ndarray, a: float) -> np.ndarray:
@@ -79,36 +105,28 @@ def resize(
 ) -> Array:
     grid, axes = coordinate_transformation_mode, integers(range(x.ndim) if axes is None else axes)
     if opset < 11:
-        scales, grid, nearest_mode = roi, "asymmetric", "floor"
+        scales, grid = roi, "asymmetric"
     before = np.array(x.shape)[axes]
-    if sizes is None or not len(sizes):
-        scales = np.float64(scales)
-        sizes = (before * scales).astype(int)
-    elif keep_aspect_ratio_policy == "stretch":
-        scales = sizes / before
-    else:
-        scales = np.full(
-            len(axes), (np.min if keep_aspect_ratio_policy == "not_larger" else np.max)(sizes / before)
-        )
-        sizes = (before * scales + 0.5).astype(int)
+    scales, sizes = _scaled(before, scales, sizes, keep_aspect_ratio_policy)
+    if sizes == before.tolist():  # as in onnxruntime, whatever the scales
+        return x
     kernel = functools.partial(_cubic, a=cubic_coeff_a) if mode == "cubic" else lambda d: np.maximum(1 - d, 0)
-    is_cropped, is_outside = grid == "tf_crop_and_resize", np.zeros([1] * x.ndim, bool)
-    for number, (axis, size, count, scale) in enumerate(zip(axes, before, sizes, scales)):
-        sources = _sources(
-            grid, size, count, scale, np.float64(roi[number :: len(axes)]) if is_cropped else None
-        )
-        if np.array_equal(sources, np.arange(size)):
+    is_cropped, outsides, dtype = grid == "tf_crop_and_resize", [], x.dtype
+    crops = np.reshape(roi if is_cropped and np.size(roi) > 1 else np.repeat([0, 1], len(axes)), (2, -1))
+    for axis, size, count, scale, crop in zip(axes, before, sizes, scales, crops.T.astype(np.float32)):
+        sources = _sources(grid, size, count, scale, crop)
+        if (scale == 1 and mode == "nearest") or np.array_equal(sources, np.arange(size)):
             continue
-        is_outside = is_outside | np.moveaxis(
-            ((sources < 0) | (sources > size - 1)).reshape(-1, *[1] * (x.ndim - 1)), 0, axis
-        )
+        is_outside = (sources < 0) | (sources > size - 1)
+        outsides.append(np.moveaxis(is_outside.reshape(-1, *[1] * (x.ndim - 1)), 0, axis))
         if mode == "nearest":
-            x = jnp.take(x, np.clip(_ROUNDINGS[nearest_mode](sources), 0, size - 1).astype(int), axis)
+            rounding = _ROUNDINGS[nearest_mode if opset >= 11 else "ceil" if scale < 1 else "floor"]
+            x = jnp.take(x, np.clip(rounding(sources), 0, size - 1).astype(int), axis)
         else:
-            matrix = _matrix(
-                sources, size, kernel, max(1 / scale, 1) if antialias else 1, bool(exclude_outside)
-            )
-            x = jnp.moveaxis(
-                jnp.moveaxis(x, axis, -1) @ matrix.astype(jnp.result_type(x, float)), -1, axis
-            ).astype(x.dtype)
-    return jnp.where(is_outside, extrapolation_value, x) if is_cropped else x
+            width = max(1 / float(scale), 1) if antialias else 1
+            limits.CONSTANTS.require(count * (float(size) + 4 * width), "the model's Resize")
+            matrix = _matrix(sources.astype(np.float64), size, kernel, width, bool(exclude_outside))
+            x = jnp.moveaxis(jnp.moveaxis(x, axis, -1) @ matrix.astype(jnp.result_type(x, float)), -1, axis)
+    for is_outside in outsides if is_cropped else ():
+        x = jnp.where(is_outside, extrapolation_value, x)
+    return x.astype(dtype)

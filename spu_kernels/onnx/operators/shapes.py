@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from spu_kernels.onnx import limits
 from spu_kernels.onnx.table import integers, operator
 
 
@@ -21,7 +22,10 @@ def size(x: Array) -> np.ndarray:
 
 @operator("Range", static=(0, 1, 2))
 def arange(start: np.ndarray, limit: np.ndarray, delta: np.ndarray, stash_type: int = 1) -> np.ndarray:
-    return np.arange(start.item(), limit.item(), delta.item()).astype(start.dtype)
+    first, last, step = start.item(), limit.item(), delta.item()
+    count = max(-((first - last) // step) if isinstance(step, int) else np.ceil((last - first) / step), 0)
+    limits.CONSTANTS.require(count, "the model's Range")
+    return (first + step * np.arange(int(count))).astype(start.dtype)
 
 
 @operator("Reshape", static=[1])
@@ -82,14 +86,18 @@ def cut(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -
 
 
 @operator("Pad", static=(1, 3), mode=("constant", "reflect", "edge", "wrap"))
-def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, mode: str = "constant") -> Array:
+def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, mode: Any = "constant") -> Array:
     widths = np.zeros((x.ndim, 2), int)
     widths[slice(None) if axes is None else integers(axes)] = np.reshape(integers(pads), (2, -1)).T
     if mode == "constant":
         fill = jnp.reshape(0 if value is None else value, ()).astype(x.dtype)
         return lax.pad(jnp.asarray(x), fill, [(low, high, 0) for low, high in widths.tolist()])
     x = x[tuple(slice(max(-low, 0), n + min(high, 0)) for n, (low, high) in zip(x.shape, widths))]
-    return jnp.pad(x, np.maximum(widths, 0), mode)
+    for axis, (low, high) in enumerate(np.maximum(widths, 0).tolist()):
+        limits.CONSTANTS.require(low + high, "the model's Pad")
+        if low or high:
+            x = jnp.take(x, np.pad(np.arange(x.shape[axis]), (low, high), mode), axis, mode="clip")
+    return x
 
 
 @operator("Trilu", static=[1])
@@ -138,7 +146,7 @@ def scatter_nd(x: Array, indices: Array, updates: Array, reduction: str = "none"
 @operator("OneHot", static=[1])
 def one_hot(indices: Array, depth: np.ndarray, values: Array, axis: int = -1) -> Array:
     [count] = integers(depth)
-    marks = _from_the_front(jnp.asarray(indices).astype(int), count)[..., None] == np.arange(count)
+    marks = _from_the_front(jnp.asarray(indices).astype(int), count)[..., None] == jnp.arange(count)
     return jnp.moveaxis(jnp.where(marks, values[1], values[0]), -1, axis)
 
 

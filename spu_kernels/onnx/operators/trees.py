@@ -1,5 +1,6 @@
 """ONNX's three spellings of a tree ensemble, as one forest of complete trees."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from jax import Array
 
 from protocols.errors import UnsupportedError
 from spu_kernels.hlo import forest
-from spu_kernels.onnx import padding
+from spu_kernels.onnx import limits, padding
 from spu_kernels.onnx.operators.classical import TRANSFORMS, classes, decided, reals, rows
 from spu_kernels.onnx.padding import Branch, Tree
 from spu_kernels.onnx.table import OURS, Lifted, lift, operator
@@ -25,17 +26,21 @@ def _trees(attributes: dict[str, Any], prefix: str, width: int, base_column: boo
     def listed(name: str) -> Any:
         return attributes.get(f"{name}_as_tensor", attributes.get(name, ()))
 
+    keys = list(zip(listed("nodes_treeids"), listed("nodes_nodeids")))
+    ends = {*zip(listed(f"{prefix}_treeids"), listed(f"{prefix}_nodeids"))}
+    ends.update(key for key, mode in zip(keys, listed("nodes_modes")) if mode == "LEAF")
+    limits.LIFTED.require(width * len(ends), "a forest")
     leaves: dict[tuple[int, int], np.ndarray] = defaultdict(lambda: np.zeros(width))
     for tree, node, column, weight in zip(
         *(listed(f"{prefix}_{x}") for x in ("treeids", "nodeids", "ids", "weights"))
     ):
         leaves[tree, node][0 if base_column else column] += weight
-    keys = list(zip(listed("nodes_treeids"), listed("nodes_nodeids")))
     places, tracks = {key: i for i, key in enumerate(keys)}, listed("nodes_missing_value_tracks_true")
     modes, features, values, yes, no = (
         listed(f"nodes_{x}") for x in ("modes", "featureids", "values", "truenodeids", "falsenodeids")
     )
 
+    @functools.cache
     def tree_at(key: tuple[int, int]) -> Tree:
         i = places[key]
         if modes[i] == "LEAF":
@@ -53,7 +58,7 @@ def _summed(
 ) -> list[np.ndarray]:
     if aggregate not in ("SUM", "AVERAGE"):
         raise UnsupportedError(
-            f"a tree ensemble can add or average its trees, and not take their {aggregate}"
+            f"a tree ensemble can add or average its trees, and not take their {aggregate!r}"
         )
     leaves, *nodes = padding.padded(trees, columns, depth)
     return [reals(leaves / (len(trees) if aggregate == "AVERAGE" else 1)), *nodes]
@@ -101,9 +106,14 @@ def lift_ensemble(columns: int | None, depth: int | None, **attributes: Any) -> 
         next(sets)[:-1] if mode == "MEMBER" else [x] for mode, x in zip(modes, attributes["nodes_splits"])
     ]
 
+    limits.LIFTED.require(width * len(attributes["leaf_weights"]), "a forest")
+
+    @functools.cache
     def tree_at(i: int, is_leaf: bool = False) -> Tree:
         if is_leaf:
-            return np.eye(width)[attributes["leaf_targetids"][i]] * attributes["leaf_weights"][i]
+            leaf = np.zeros(width)
+            leaf[attributes["leaf_targetids"][i]] = attributes["leaf_weights"][i]
+            return leaf
         children = (
             lambda side=side: tree_at(
                 attributes[f"nodes_{side}nodeids"][i], attributes[f"nodes_{side}leafs"][i]

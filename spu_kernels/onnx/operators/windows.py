@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from spu_kernels import hlo
 from spu_kernels.hlo.window_reduction import lowest
+from spu_kernels.onnx import limits
 from spu_kernels.onnx.operators.layers import by_channel
 from spu_kernels.onnx.table import operator
 
@@ -42,8 +43,15 @@ class _Geometry:
             [padding[:, 0], (counts - 1) * self.strides + self.spans - self.sizes - padding[:, 0]], 1
         )
 
+    def require_room(self, padding: np.ndarray, spread: Any = 1, strides: Any = 1) -> None:
+        """For windows at those strides, on elements that are so far apart. No real number wraps."""
+        lengths = np.maximum(self.sizes * np.float64(spread) + np.abs(np.float64(padding)).sum(1), 1)
+        counts = np.maximum((lengths - np.float64(self.spans)) // strides + 1, 1)
+        limits.WINDOWS.require(max(lengths.prod(), (counts * self.kernel).prod()), "a window of the model")
+
     def window(self, padding: np.ndarray) -> tuple[Any, ...]:
         """As `lax.reduce_window` takes it."""
+        self.require_room(padding, 1, self.strides)
         widths = [(0, 0), (0, 0), *map(tuple, padding.tolist())]
         return (1, 1, *self.kernel), (1, 1, *self.strides), widths, None, (1, 1, *self.dilations)
 
@@ -65,8 +73,10 @@ def convolve(
     strides: Sizes = None,
 ) -> Array:
     at = _Geometry(x, kernel.shape[2:], strides, dilations)
-    padding = at.padding(auto_pad, pads).tolist()
-    result = lax.conv_general_dilated(x, kernel, at.strides, padding, None, at.dilations, None, group)
+    at.require_room(padding := at.padding(auto_pad, pads), 1, at.strides)
+    result = lax.conv_general_dilated(
+        x, kernel, at.strides, padding.tolist(), None, at.dilations, None, group
+    )
     return result if bias is None else result + by_channel(bias, result)
 
 
@@ -92,6 +102,7 @@ def convolve_transposed(
         cropped = halves(np.maximum(surplus, 0), auto_pad == "SAME_UPPER")
         extra = extra - np.minimum(surplus, 0)
     padding = at.spans[:, None] - 1 - cropped + np.outer(extra, [0, 1])
+    at.require_room(padding, at.strides)
     grouped = kernel.reshape(group, -1, *kernel.shape[1:]).swapaxes(1, 2)
     flipped = jnp.flip(grouped.reshape(-1, *grouped.shape[2:]), tuple(range(2, x.ndim)))
     result = lax.conv_general_dilated(
@@ -118,6 +129,7 @@ def max_pool(
     window = at.window(at.rounded_up(padding) if ceil_mode else padding)
     if output_count == 1:
         return [lax.reduce_window(x, np.array(lowest(x.dtype), x.dtype), lax.max, *window)]
+    limits.CONSTANTS.require(x.size, "the model's MaxPool with indices")
     places = np.arange(math.prod(at.sizes)).reshape(at.sizes, order="F" if storage_order else "C")
     places = np.arange(0, x.size, places.size).reshape(*x.shape[:2], *[1] * places.ndim) + places
 
@@ -143,6 +155,8 @@ def average_pool(
     reach = at.rounded_up(padding) if ceil_mode else padding
     totals = lax.reduce_window(x, np.zeros((), x.dtype), lax.add, *at.window(reach))
     counts = np.ones((), x.dtype)
+    listed = max(math.prod(totals.shape[2:]), *(np.array(totals.shape[2:]) * at.kernel))
+    limits.CONSTANTS.require(listed, "the model's AveragePool")
     for axis, (before, after) in enumerate(padding):
         # As in PyTorch, an overhang past the padding is not counted; with dilation, as in ONNX, it is.
         after = reach[axis, 1] if at.dilations[axis] > 1 else after
