@@ -20,6 +20,7 @@ class ArrayType(NamedTuple):
     shape: Shape
     dtype: Any
     weak: bool = False  # like a Python number, it takes the dtype of what it meets
+    rows: tuple[int, ...] | None = None  # if it has a filtered table's rows in their places: along these axes
 
     def example(self) -> Any:
         """Something that JAX traces as this type."""

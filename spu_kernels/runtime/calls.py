@@ -23,6 +23,9 @@ from spu_kernels.runtime.shared import Shared, is_public_marker
 from spu_kernels.runtime.stacks import Stacking
 from spu_kernels.runtime.stock import planned_layout
 from spu_kernels.runtime.structure import ArrayType, type_of
+from spu_kernels.tables.columns import tracing_for
+from spu_kernels.tables.positions import row_axes
+from spu_kernels.tables.widening import as_traced, widened
 
 _LISTED_OPERANDS = 6
 _NEEDS_A_VALUE = (
@@ -61,7 +64,8 @@ class Call(NamedTuple):
 
     @property
     def result_types(self) -> list[ArrayType]:
-        return [ArrayType(aval.shape, aval.dtype, aval.weak_type) for aval in self.jaxpr.out_avals]
+        rows = row_axes(self.jaxpr, [x._type.rows for x in self.operands])
+        return [ArrayType(x.shape, x.dtype, x.weak_type, own) for x, own in zip(self.jaxpr.out_avals, rows)]
 
     @property
     def result_sources(self) -> list[Source]:
@@ -107,7 +111,7 @@ def placeholder(leaf: Any, name: str, settings: hal.Settings) -> Shared:
     return Shared(array_type, Stored(array_type.input_layout(settings), {}), name)
 
 
-def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], ring: int) -> Call:
     leaves, tree = jax.tree.flatten((tuple(args), dict(kwargs)), is_leaf=is_public_marker)
     operands = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Shared)))
     publics = {
@@ -117,7 +121,7 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
     }
 
     def call(*tracers: Any) -> Any:
-        traced = dict(zip(operands, map(_as_argument, operands, tracers)))
+        traced = dict(zip(operands, map(_as_argument, operands, map(as_traced, tracers))))
         filled = [
             publics[position] if position in publics else traced[leaf] for position, leaf in enumerate(leaves)
         ]
@@ -128,7 +132,8 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
 
     result_trees: list[Any] = []  # taken as returned: rebuilding a user's class may drop leaves
     try:
-        jaxpr = jax.make_jaxpr(call)(*(x._type.example() for x in operands))
+        with tracing_for(ring):
+            jaxpr = widened(jax.make_jaxpr(call)(*(x._type.example() for x in operands)))
     except Exception as error:
         if isinstance(error, Error) or not (isinstance(error, _NEEDS_A_VALUE) or raised_in_library(error)):
             raise

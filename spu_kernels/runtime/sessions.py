@@ -25,6 +25,8 @@ from spu_kernels.runtime.families import Families
 from spu_kernels.runtime.revealing import open_values, with_frames
 from spu_kernels.runtime.shared import Shared
 from spu_kernels.runtime.stock import MAX_RUNS, Stock
+from spu_kernels.tables.columns import real_dtype
+from spu_kernels.tables.positions import BY_POSITION
 from spu_kernels.tables.table import Names, Origin, Table
 
 # Told of every `run` in this process, so that `spu-kernels cost` can report on a whole script.
@@ -102,23 +104,25 @@ class Session:
         *,
         columns: Sequence[str] | None = None,
         types: Mapping[str, Any] | None = None,
+        delimiter: str | None = None,
     ) -> Table:
         """Shares a CSV or Parquet file, or the pandas, Polars or Arrow table that a loader returns.
 
-        Only `owner` reads it. `columns` chooses some, and `types` declares theirs: see docs/tables.md.
+        Only `owner` reads it. `columns` chooses some and confirms a CSV file's header, `types` declares
+        theirs, and `delimiter` is that file's: see docs/tables.md.
         """
         if not (callable(source) or isinstance(source, str | os.PathLike)):
             raise UnsupportedError(
                 "`table` takes a path or a function, so that only the owner needs the data: "
                 "write `lambda: data`"
             )
-        real = jax.dtypes.canonicalize_dtype(np.float64 if self._engine.options.ring == 128 else np.float32)
+        real = real_dtype(self._engine.options.ring)
         wanted, cells = [columns] if isinstance(columns, str) else columns, {}
 
         def load(source: Any = source) -> Table:
             with needing_extra("tables"):
                 from spu_kernels.tables import frames
-            rows, own = frames.load(source, wanted, types or {}, real.name, structure.MAX_ELEMENTS)
+            rows, own = frames.load(source, wanted, types or {}, delimiter, real.name, structure.MAX_ELEMENTS)
             cells.update(own)
             return Table(rows)
 
@@ -165,8 +169,8 @@ class Session:
     @_one_thread
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """`function` on shared values; any other argument is public. The results stay shared."""
-        engine, call = self._engine, trace(function, args, kwargs)
-        operands = [x._stored for x in call.operands]
+        engine, call = self._engine, trace(function, args, kwargs, self._engine.options.ring)
+        operands, types = [x._stored for x in call.operands], call.result_types
         named = engine.identify(operands)
         traced = call.to_prepare() if self._stock else None
         run = self._stock.take(traced.fingerprint.program, operands) if traced else None
@@ -180,7 +184,7 @@ class Session:
             listener(job.compiled.program, engine.options)
         terms = call.terms("run", traced, named, job.digest) | {"prepared run": str(run and run.serial)}
         results = engine.run(terms, job, operands, call.result_sources)
-        return jax.tree.unflatten(call.result_tree, map(Shared, call.result_types, results))
+        return jax.tree.unflatten(call.result_tree, map(Shared, types, results))
 
     @_one_thread
     def prepare(self, function: Callable[..., Any], /, *args: Any, runs: int = 1, **kwargs: Any) -> None:
@@ -197,7 +201,7 @@ class Session:
             )
 
         args, kwargs = jax.tree_util.tree_map_with_path(stand_in, (args, kwargs))
-        call = trace(function, args, kwargs)
+        call = trace(function, args, kwargs, engine.options.ring)
         named = engine.identify([x._stored for x in call.operands if x._stored.engine])
         traced = call.to_prepare()
         if not count:
@@ -221,6 +225,8 @@ class Session:
         ranks = tuple(map(engine.options.rank, engine.options.parties if to is None else [to]))
         leaves, tree = jax.tree.flatten(for_revealing(value))
         values = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Shared)))
+        if shown := [x for x in values if x._type.rows is not None]:
+            raise UnsupportedError(f"{shown[0]!r} {BY_POSITION}")
         named = engine.identify([x._stored for x in values])
         terms = {"operation": "reveal", "receiver": to or "everyone", "shared values": named}
         arrays = open_values(engine, values, ranks, terms)

@@ -67,7 +67,8 @@ class Shared:
         # Parties that later compute with different pieces must find that out.
         name = digest(repr((serial, [_spelt(part) for part in parts])).encode())
         stored = Stored(layout._replace(shape=(*shape, *tail)), held, engine, name)
-        return Shared(self._type._replace(shape=shape), stored, f"a part of {self._origin}")
+        rows = self._type.rows and tuple(range(len(shape)))
+        return Shared(self._type._replace(shape=shape, rows=rows), stored, f"a part of {self._origin}")
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise also(UnsupportedError, TypeError)(

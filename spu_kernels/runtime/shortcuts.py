@@ -49,6 +49,7 @@ def cost(function: Callable[..., Any], /, *args: Any, prepared: bool = False, **
     """
     parsed = parse(options | {"check": False})
     stand_in = functools.partial(placeholder, settings=parsed.settings)
-    call = trace(function, *with_secrets(args, {}, lambda *named: list(map(stand_in, *named))))
+    args, kwargs = with_secrets(args, {}, lambda *named: list(map(stand_in, *named)))
+    call = trace(function, args, kwargs, parsed.ring)
     traced = call.to_prepare() if prepared else call.to_run()
     return Cost([Run(traced.compile(parsed.settings, parsed.memory).program, parsed)])

@@ -70,7 +70,10 @@ def as_array(leaf: Any, array_type: ArrayType, what: str) -> np.ndarray:
 def describe(tree: Any, types: list[ArrayType], rebuildable: bool) -> bytes:
     """`types` has one for each leaf. Unless it must be `rebuildable`, the tree may have any nodes."""
     _check_size(types)
-    arrays = [{"shape": shape, "dtype": dtype.name, "weak": weak} for shape, dtype, weak in types]
+    arrays = [
+        {"shape": shape, "dtype": dtype.name, "weak": weak} | ({} if rows is None else {"rows": rows})
+        for shape, dtype, weak, rows in types
+    ]
     paths = leaf_names(tree, "")
     try:
         nodes = _nodes(tree)
@@ -124,10 +127,11 @@ def rebuild(description: bytes, like: Any = None) -> tuple[Any, list[ArrayType]]
     return tree, types
 
 
-def _array_type(shape: list[int], dtype: str, weak: bool) -> ArrayType:
+def _array_type(shape: list[int], dtype: str, weak: bool, rows: list[int] | None = None) -> ArrayType:
     if dtype not in _DTYPES or not all(type(size) is int and size >= 0 for size in shape):
         raise ValueError("no such array")
-    return ArrayType(tuple(shape), jnp.dtype(dtype), bool(weak))
+    axes = None if rows is None else tuple(map(range(len(shape)).index, rows))
+    return ArrayType(tuple(shape), jnp.dtype(dtype), bool(weak), axes)
 
 
 def _skeleton(nodes: Any) -> Any:

@@ -1,7 +1,9 @@
 """Columns as 32-bit words, which move and compare alike whatever they stand for. For use within a `step`."""
 
+import contextlib
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +14,23 @@ from jax import lax
 
 from protocols.errors import UnsupportedError
 from spu_kernels.tables.kinds import BIAS, SHORT_TEXT_BYTES, TAG_WORDS, WORD, Kind, text_words
+
+_real: ContextVar[Any] = ContextVar("real", default=np.float32)
+
+
+def real_dtype(ring: int) -> np.dtype:
+    """Of the tables in a session with that ring."""
+    return jax.dtypes.canonicalize_dtype(np.float64 if ring == 128 else np.float32)
+
+
+@contextlib.contextmanager
+def tracing_for(ring: int) -> Iterator[None]:
+    """Meanwhile, integers that meet real arithmetic become that session's real numbers."""
+    token = _real.set(real_dtype(ring))
+    try:
+        yield
+    finally:
+        _real.reset(token)
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -130,7 +149,7 @@ class Rows(NamedTuple):
     def real(self) -> np.dtype:
         """The type of the real numbers that are made from its integers."""
         is_double = any(each.kind.name == "float64" for each in self.columns.values())
-        return np.dtype(np.float64 if is_double else np.float32)
+        return np.dtype(np.float64 if is_double else _real.get())
 
 
 def concatenated(columns: Sequence[Column], kind: Kind) -> Column:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from protocols.errors import ConfigError, UnsupportedError
+from spu_kernels.tables import headers
 from spu_kernels.tables.columns import Column, Rows
 from spu_kernels.tables.kinds import BIAS, MAX_TEXT_BYTES, WORD, Kind, text_words, texts
 from spu_kernels.tables.parsing import pinned_kind, refuse_cell, typed
@@ -23,15 +24,21 @@ def load(
     source: str | os.PathLike[str] | Callable[[], Any],
     wanted: Sequence[str] | None,
     types: Mapping[str, Any],
+    delimiter: str | None,
     real: str,
     most_words: int,
 ) -> tuple[Rows, dict[str, Any]]:
     """The rows to share, and the typed columns that they stand for. With no rows, one is absent."""
-    name, columns, is_text = read(source, wanted)
+    name, columns, is_text = read(source, wanted, delimiter)
     if unknown := [label for label in types if label not in columns]:
         raise ConfigError(f"`types` names {unknown[0]!r}, but {name} has {', '.join(map(repr, columns))}")
     cells = {label: typed(x, label, name, types.get(label), is_text) for label, x in columns.items()}
-    kinds = {label: _kind(x, label, name, real, pinned_kind(types.get(label))) for label, x in cells.items()}
+    kinds = {
+        label: _kind(x, label, name, real, pinned_kind(types.get(label), columns[label]))
+        for label, x in cells.items()
+    }
+    if is_text and wanted is None:
+        headers.confirm(name, columns, cells, types)
     count = len(next(iter(cells.values())))
     if (words := count * (1 + sum(kind.words + 1 for kind in kinds.values()))) > most_words:
         raise UnsupportedError(
@@ -62,7 +69,7 @@ def _kind(cells: Any, label: str, source: str, real: str, pinned: Kind | None = 
         is_wide = (_array(cells, 0) < -BIAS) | (_array(cells, 0) >= BIAS)
         if pinned == Kind("int32") and is_wide.any():
             refuse_cell(cells, is_wide, label, source, "is beyond 32 bits")
-        return pinned or Kind("int64" if is_wide.any() else "int32")
+        return pinned or Kind("int64")
     if pa.types.is_float64(cells.type):
         sizes = np.abs(_array(cells, 0))
         if (beyond := np.isfinite(sizes) & (sizes > float(np.finfo(real).max))).any():

@@ -33,7 +33,8 @@ class Statistic(NamedTuple):
         is_level = len(rest) == 1 and isinstance(rest[0], Real) and 0 <= float(rest[0]) <= 1
         if name not in _STATISTICS or not (is_level if name == "quantile" else not rest):
             raise UnsupportedError(
-                f"{label}={given!r} must be (column, statistic), with one of {', '.join(_STATISTICS[:-1])}; "
+                f"{label!r} is {given!r}, and must be (column, statistic), with one of "
+                f"{', '.join(_STATISTICS[:-1])}; "
                 'or (column, "quantile", q), with q from 0 to 1'
             )
         level = float(rest[0]) if rest else _LEVELS.get(name)
@@ -73,7 +74,7 @@ class Grouped:
             if each.name not in _OF_ANY_COLUMN and kind.name not in (*NUMBERS, "bool", "empty"):
                 raise UnsupportedError(
                     f"column {each.column!r} is {kind}, which has no {each.name}. If it should hold numbers, "
-                    f'its owner can declare that with types={{"{each.column}": "real"}}'
+                    f"its owner can declare that with types={{{each.column!r}: 'real'}}"
                 )
         ranked = dict.fromkeys(each.column for each in statistics if each.level is not None)
 

@@ -39,7 +39,7 @@ def key_kind(name: str, left: Kind, right: Kind) -> Kind:
     if not (kind := common(left, right)):
         raise UnsupportedError(
             f"the key {name!r} is {left} in one table and {right} in the other, so nothing would match. "
-            f'Declare one type for both, such as types={{"{name}": "text"}}'
+            f"Declare one type for both, such as types={{{name!r}: 'text'}}"
         )
     return Kind("int64") if kind.is_real and any(x.name.startswith("int") for x in (left, right)) else kind
 
@@ -109,7 +109,7 @@ def _key(name: str, right: Column, left: Column, faults: dict[str, Any]) -> Colu
                 doubts.append(jnp.any(values != jnp.floor(values)))
                 columns[side] = Column.of(values.astype(np.int64), column.missing)
     if doubts:
-        advice = f'Declare one type for both, such as types={{"{name}": "integer"}}'
+        advice = f"Declare one type for both, such as types={{{name!r}: 'integer'}}"
         faults[f"the key {name!r} holds real numbers that cannot be matched exactly. {advice}"] = jnp.any(
             jnp.stack(doubts)
         )

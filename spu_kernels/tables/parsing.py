@@ -39,7 +39,7 @@ _OTHER_DATE = (
 def typed(array: Any, name: str, source: str, declared: Any, is_text: bool) -> Any:
     """An Arrow array of booleans, int64, float64, dates, text, a dictionary of text, or nulls."""
     column = _Column(array, name, source)
-    if pinned := pinned_kind(declared):
+    if pinned := pinned_kind(declared, array):
         declared = "text" if pinned.name == "text" else "integer"
     if isinstance(declared, list | tuple):
         return column.categories(declared)
@@ -64,12 +64,21 @@ def typed(array: Any, name: str, source: str, declared: Any, is_text: bool) -> A
     }[wanted]()
 
 
-def pinned_kind(declared: Any) -> Kind | None:
-    """Of "int32", "int64" or "text[32]", whose widths then say nothing of the data."""
+def pinned_kind(declared: Any, array: Any) -> Kind | None:
+    """Of "int32", "int64", "text[32]" or a frame's narrow integers: these widths say nothing of the data."""
+    if (
+        declared is None
+        and pa.types.is_integer(own := array.type)
+        and own.bit_width <= 32
+        and own != pa.uint32()
+    ):
+        return Kind("int32")
     if declared in ("int32", "int64"):
         return Kind(declared)
     match = re.fullmatch(r"text\[(\d+)\]", declared) if isinstance(declared, str) else None
-    return Kind.of_text(min(int(match[1]), MAX_TEXT_BYTES)) if match else None
+    if match and float(match[1]) > MAX_TEXT_BYTES:
+        raise ConfigError(f"{declared} is too wide: a cell holds at most {MAX_TEXT_BYTES:,} bytes of text")
+    return Kind.of_text(int(match[1])) if match else None
 
 
 def refuse_cell(array: Any, wrong: Any, name: str, source: str, cause: str) -> NoReturn:
@@ -92,7 +101,7 @@ class _Column:
 
     def _refuse_if(self, wrong: np.ndarray, cause: str, remedy: str = "text") -> None:
         if wrong.any():
-            advice = f'. Correct it, or declare types={{"{self._name}": "{remedy}"}}'
+            advice = f". Correct it, or declare types={{{self._name!r}: {remedy!r}}}"
             refuse_cell(self._array, wrong, self._name, self._source, cause + advice * bool(remedy))
 
     def _cells(self) -> tuple[Any, np.ndarray]:
@@ -121,7 +130,7 @@ class _Column:
             return "date" if _matches(self.text().drop_null(), _DATE).all() else "text"
         if own != _TEXT and not pa.types.is_time(own):
             raise ConfigError(
-                f"column {self._name!r} of {self._source} holds {array.type}, which a table cannot: "
+                f"column {self._name!r} of {self._source} holds {str(array.type)!r}, which a table cannot: "
                 "convert it, or leave it out with `columns=`"
             )
         return "text"
@@ -166,7 +175,7 @@ class _Column:
             return pc.replace_substring_regex(cells, r"(:\d\d)\.0+($|[-+Z])", r"\1\2") if is_time else cells
         except pa.ArrowException as error:
             raise ConfigError(
-                f"column {self._name!r} of {self._source} cannot be read as text: {error}"
+                f"column {self._name!r} of {self._source} cannot be read as text: {str(error)!r}"
             ) from None
 
     def _plain_numbers(self) -> Any:

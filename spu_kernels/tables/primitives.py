@@ -65,6 +65,10 @@ def _batch_step(operands: Sequence[Any], axes: Sequence[Any], *, jaxpr: Any, nam
 
 
 batching.primitive_batchers[_step] = _batch_step
+batching.primitive_batchers[_require] = lambda operands, axes, message: (
+    required(operands[0].any(), message, list(operands[1:])),
+    axes[1:],
+)
 
 
 def sorted_by(keys: Sequence[Any], values: _Tree) -> _Tree:

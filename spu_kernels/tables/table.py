@@ -18,6 +18,7 @@ from spu_kernels.tables.cells import Cells, constant
 from spu_kernels.tables.columns import Column, Rows, concatenated, first_rows
 from spu_kernels.tables.kinds import MAX_TEXT_BYTES, NUMBERS, Kind, common
 from spu_kernels.tables.primitives import partitioned, required, shuffled, sorted_by, step
+from spu_kernels.tables.widening import as_traced
 
 Names = str | Sequence[str]
 
@@ -75,7 +76,9 @@ class Table:
         return self._rows.present
 
     def __repr__(self) -> str:
-        listed = ", ".join(f"{name}: {kind}" for name, kind in self.types.items())
+        listed = ", ".join(
+            f"{name if name.isprintable() else repr(name)}: {kind}" for name, kind in self.types.items()
+        )
         return f"Table({listed}; at most {self._rows.count:,} rows)"
 
     def __contains__(self, name: object) -> bool:
@@ -129,8 +132,10 @@ class Table:
             return session.run(operator.itemgetter(name), self[[name]])
         if kind == "bool":
             return column.words[..., 0].astype(np.uint8) != 0
-        if kind.startswith("int") and (has_x64 or kind == "int32"):
-            return column.numbers() if has_x64 else column.integers()
+        if kind.startswith("int") and has_x64:
+            return column.numbers()
+        if kind.startswith("int"):
+            return column.integers() if kind == "int32" else as_traced(step("column", Column.numbers, column))
         return step("column", _reals, column, self.present)
 
     def missing(self, name: str) -> Any:
@@ -181,7 +186,7 @@ class Table:
             raise UnsupportedError(f"`descending` has {len(downs)} entries for {len(names)} columns")
 
         def body(rows: Rows) -> Rows:
-            keys = []
+            keys = [~rows.present]  # among the missing values, absent rows would show where they were
             for column, down in zip(map(rows.columns.__getitem__, names), downs):
                 keys += [column.missing, *(~key if down else key for key in column.order())]
             return sorted_by(keys, rows)
@@ -299,7 +304,7 @@ def _count(argument: str, value: Any, least: int) -> int:
 
 def _reals(column: Column, present: Any) -> Any:
     if not column.kind.is_real:
-        return jnp.where(column.missing & present, np.nan, column.numbers().astype(np.float32))
+        return jnp.where(present, np.float32(np.nan), np.float32(0))
     nan = lax.bitcast_convert_type(np.array(np.nan, column.kind.name), np.uint32)
     words = column.words + (column.missing & present)[..., None].astype(np.uint32) * nan
     return Column(column.kind, words, column.missing).numbers()

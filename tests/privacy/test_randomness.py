@@ -121,7 +121,7 @@ def test_streams_do_not_overlap():
 
 
 def test_a_guess_at_a_key_cannot_be_tried_on_many_operations_at_once():
-    """That needs a counter which they have in common. Each operation's own key shows what its counters were."""
+    """That needs a counter which they have in common. Each operation's key shows what its counters were."""
     group, key, counters = frozenset({0, 1}), os.urandom(32), []
     for course in map(np.uint16.tobytes, np.arange(400, dtype=np.uint16)):
         cipher = Cipher(algorithms.AES(hmac.digest(key, course, "sha256")[:16]), modes.ECB())

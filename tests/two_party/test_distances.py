@@ -1,4 +1,4 @@
-"""A run can hardly be told from an ideal one. test_lattices.py holds the real noise to the sizes used here."""
+"""A run can hardly be told from an ideal one. test_lattices.py holds the real noise to these sizes."""
 
 import itertools
 from pathlib import Path
