@@ -16,7 +16,7 @@ from protocols.ring import INTEGER_RINGS, IntegerRing
 from protocols.runtime import Graph, Parameter
 
 TOO_WIDE = "a secret float64 needs ring=128; or cast it to float32"
-_LEAST_MASK = 2.0**96  # -1e30 is meant as a mask, even in a ring that could hold it
+LEAST_MASK = 2.0**96  # -1e30 is meant as a mask, even in a ring that could hold it
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Settings:
 
     def largest_finite(self, scale: int) -> float:
         """Constants past this are the levels of `hal.ops.infinity`."""
-        return min(self.limit(scale) / 2**scale, _LEAST_MASK)
+        return min(self.limit(scale) / 2**scale, LEAST_MASK)
 
     def saturated(self, numbers: np.ndarray, scale: int) -> np.ndarray:
         """With a stand-in for each number past the limit: its top 48 bits, from 5/4 of the limit up."""
@@ -84,6 +84,7 @@ class Context:
         self.costs = self.protocol.costs
         self.evaluated: dict[Any, Any] = {}  # by operation and operands, so that a repeat costs nothing
         self.huge_publics: dict[Any, tuple[float, ...]] = {}  # see hal.core.encoding.public_huge
+        self.masks: set[Any] = set()  # by identity: the numbers that stand for booleans
         self.parameters: Sequence[Parameter] = ()
         self.restored: dict[Any, Any] = {}  # by identity: the layout and the tensors that a value came in
         self.tiler: Any = None  # if memory is short: what interprets a program in tiles

@@ -17,6 +17,7 @@ from hal.floats.conversion import in_range_of
 from hal.functions.gates import Gate, gated
 from protocols.errors import UnsupportedError
 from protocols.runtime import Source, compact
+from spu_kernels.frontend import masks
 from spu_kernels.frontend.arrays import (
     format_of,
     from_hal,
@@ -28,6 +29,7 @@ from spu_kernels.frontend.arrays import (
     to_hal,
     within_dtype,
 )
+from spu_kernels.frontend.constants import require_encodable
 from spu_kernels.frontend.disclosure import HIDDEN_REVEAL, hidden_reveal, live_equations, primitives_of
 from spu_kernels.frontend.gates import gated_products
 from spu_kernels.frontend.parameters import NeedsConstant, admit
@@ -149,6 +151,14 @@ def apply(function: Callable[..., Any], *arguments: Value) -> Any:
     return jax.tree.unflatten(jax.tree.structure(shapes), interpret(context, jaxpr, arguments))
 
 
+def apply_typed(
+    context: Context, function: Any, avals: Sequence[Any], values: Sequence[Value]
+) -> list[Value]:
+    """The leaves of `function(*values)`, where each value stands for an array of that shape and dtype."""
+    examples = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+    return interpret(context, jax.make_jaxpr(function)(*examples), values)
+
+
 def apply_to_factors(function: Callable[..., Any], *arguments: Value) -> Value:
     """For one that multiplies in another order than the program: no partial product of floats overflows."""
     form = arguments[-1].format
@@ -196,6 +206,7 @@ def _evaluate_once(context: Context, equation: Any, operands: list[Value]) -> li
         return context.evaluated[key]
     with _numbers_of(context, equation, operands):
         results = _evaluate(context, equation, operands)
+    masks.follow(equation.primitive.name, operands, results)
     with contextlib.suppress(TypeError):
         context.evaluated[key] = results
     return results
@@ -232,8 +243,12 @@ def _evaluate(context: Context, equation: Any, operands: list[Value]) -> list[Va
     context.settings.require_room(
         least_bytes(equation, not is_public, context.floating), context.graph.source
     )
-    if context.floating and not (is_public or has_complex) and any(map(format_of, dtypes)):
-        rule = FLOAT_RULES.get(name, rule)
+    if context.floating and not is_public and any(map(format_of, dtypes)):
+        if name in ("mul", "dot_general") and (select := masks.selection(equation, *operands)):
+            return apply_typed(context, select, [atom.aval for atom in equation.invars], operands)
+        rule = rule if has_complex else FLOAT_RULES.get(name, rule)
+    elif not (is_public or context.floating) and operands:
+        require_encodable(name, operands)
     if context.floating and name not in (
         *_OF_BOTH_KINDS,
         "with_kind",

@@ -1,23 +1,15 @@
 """Kernels written in plain JAX on the equation's own types, complex ones included."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 
-from hal import Context, Value
+from hal import Value
 from spu_kernels.frontend.arrays import ArrayType
 from spu_kernels.frontend.fingerprint import fingerprint
-from spu_kernels.frontend.interpreter import CALLS, interpret
-
-
-def apply_typed(
-    context: Context, function: Any, avals: Sequence[Any], values: Sequence[Value]
-) -> list[Value]:
-    """The leaves of `function(*values)`, where each value stands for an array of that shape and dtype."""
-    examples = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
-    return interpret(context, jax.make_jaxpr(function)(*examples), values)
+from spu_kernels.frontend.interpreter import CALLS, apply_typed
 
 
 def lowered(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from hal import Value
 from spu_kernels.frontend.arrays import is_complex
-from spu_kernels.frontend.lowering import apply_typed, lowered, steps_within
+from spu_kernels.frontend.interpreter import apply_typed
+from spu_kernels.frontend.lowering import lowered, steps_within
 from spu_kernels.frontend.rules import SHORTCUTS, rule
 
 _ANGLES = (np.arange(12) + 0.5) * np.pi / 12

@@ -11,8 +11,7 @@ import jax
 from hal import Context, Value
 from protocols.runtime import Source
 from spu_kernels.frontend.disclosure import live_equations
-from spu_kernels.frontend.interpreter import CALLS
-from spu_kernels.frontend.lowering import apply_typed
+from spu_kernels.frontend.interpreter import CALLS, apply_typed
 from spu_kernels.frontend.sources import user_line
 from spu_kernels.versions import ClosedJaxpr, Literal
 

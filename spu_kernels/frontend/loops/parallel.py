@@ -14,11 +14,11 @@ import hal
 from hal import Context, Value
 from hal.ops.control import Values
 from spu_kernels.frontend.disclosure import primitives_of
+from spu_kernels.frontend.interpreter import apply_typed
 from spu_kernels.frontend.loops import folds
 from spu_kernels.frontend.loops.body import AllSteps, Inliner, Node, argument, compute, needed
 from spu_kernels.frontend.loops.patterns import Chosen, Fold, Update, recognise
 from spu_kernels.frontend.loops.ranges import Ranges, as_ranges, fold_ranges
-from spu_kernels.frontend.lowering import apply_typed
 
 _ELEMENTS_AT_ONCE = 1 << 23  # secret ones, summed over the body
 _PUBLIC_DISCOUNT = 32  # a secret element's shares, masks and circuits take about so many times the memory

@@ -14,8 +14,7 @@ from hal import Context, Value
 from hal.ops.tiles import Axes, Tiles
 from protocols.runtime import Source
 from spu_kernels.frontend.disclosure import inner_jaxprs
-from spu_kernels.frontend.interpreter import constant, interpret
-from spu_kernels.frontend.lowering import apply_typed
+from spu_kernels.frontend.interpreter import apply_typed, constant, interpret
 from spu_kernels.frontend.repeats.equations import variables
 from spu_kernels.frontend.sources import user_line
 from spu_kernels.frontend.tiling.bodies import Body

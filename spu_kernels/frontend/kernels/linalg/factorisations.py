@@ -17,9 +17,8 @@ from hal.floats.conversion import as_fixed
 from hal.functions import angles, scaling
 from spu_kernels.frontend.arrays import is_complex
 from spu_kernels.frontend.disclosure import primitives_of
-from spu_kernels.frontend.interpreter import apply, interpret, unsupported
+from spu_kernels.frontend.interpreter import apply, apply_typed, interpret, unsupported
 from spu_kernels.frontend.kernels.linalg import reflections, rotations
-from spu_kernels.frontend.lowering import apply_typed
 from spu_kernels.frontend.rules import SHORTCUTS, rule
 
 _INVERTING = contextvars.ContextVar("inverting", default=False)

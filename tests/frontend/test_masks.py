@@ -1,0 +1,83 @@
+"""What a mask hides leaves no trace, and constants that fixed point cannot hold are refused."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import spu_kernels as sk
+from tests import fixed
+
+BALANCES = np.float32([120, -3400, np.nan, -np.inf, -7])
+KEEP = np.array([True, False, False, False, True])
+MASKED = {
+    "a product": lambda x, keep: x * keep,
+    "the mask first": lambda x, keep: keep * x,
+    "a cast": lambda x, keep: x * keep.astype(np.float32),
+    "through an integer": lambda x, keep: x * keep.astype(np.int32),
+    "the complement": lambda x, keep: x * (1 - (~keep).astype(np.float32)),
+    "two masks": lambda x, keep: x * (keep.astype(np.float32) * jnp.ones_like(keep)),
+    "a choice of 0 and 1": lambda x, keep: x * jnp.where(keep, 1.0, 0.0),
+    "a broadcast": lambda x, keep: (jnp.stack([x, x], 1) * keep.astype(np.float32)[:, None])[:, 1],
+    "a public mask": lambda x, _: x * KEEP,
+    "an einsum": lambda x, keep: jnp.einsum("ij,i->ij", x[:, None], keep)[:, 0],
+    "in a call": lambda x, keep: jax.jit(jnp.multiply)(x, keep.astype(np.float32)),
+    "in a loop": lambda x, keep: jax.lax.map(lambda row: row[0] * row[1], (x, keep)),
+    "complex numbers": lambda x, keep: (jax.lax.complex(x, x) * keep).imag,
+}
+
+
+@pytest.mark.parametrize("name", MASKED)
+def test_a_mask_hides_signs_and_missing_values(name):
+    masked = sk.secure(MASKED[name], check=False)(BALANCES, KEEP)
+    assert masked.tobytes() == np.float32([120, 0, 0, 0, -7]).tobytes()
+
+
+def test_that_is_what_jax_gives():
+    assert jax.jit(jnp.multiply)(BALANCES, KEEP).tobytes() == np.float32([120, 0, 0, 0, -7]).tobytes()
+
+
+def test_a_masked_total_does_not_show_a_missing_value():
+    assert sk.secure(jnp.dot, check=False)(BALANCES, KEEP) == 113
+
+
+def test_a_product_of_two_floats_is_still_jaxs():
+    product = sk.secure(jnp.multiply, check=False)(BALANCES, np.float32(KEEP))
+    np.testing.assert_array_equal(product, [120, 0, np.nan, np.nan, -7])
+    assert np.signbit(product[1])
+
+
+X = np.float32([3, -0.5, 2])
+UNENCODABLE = {
+    "x * 1e20": lambda x: x * 1e20,
+    "x * -1e25": lambda x: x * -1e25,
+    "x / 1e-20": lambda x: x / 1e-20,
+    "1e20 / x": lambda x: 1e20 / x,
+    "one large factor": lambda x: x * np.float32([1, 2, 1e30]),
+    "a large matrix": lambda x: x @ np.float32([[1e20], [1], [1]]),
+    "sign(x * nan)": lambda x: jnp.sign(x * np.nan),
+    "x % nan": lambda x: x % np.nan,
+    "x + nan": lambda x: x + np.float32([0, np.nan, 1]),
+    "nan / x": lambda x: np.nan / x,
+    "x ** nan": lambda x: x**np.nan,
+    "maximum": lambda x: jnp.maximum(x, np.nan),
+    "padding": lambda x: jnp.pad(x, 1, constant_values=np.nan),
+    "an update": lambda x: x.at[1].set(np.nan),
+    "a matrix with NaN": lambda x: x @ np.float32([[np.nan], [1], [1]]),
+}
+
+
+@pytest.mark.parametrize("name", UNENCODABLE)
+def test_fixed_point_refuses_a_constant_that_it_cannot_use(name):
+    function = UNENCODABLE[name]
+    with pytest.raises(sk.RangeError, match=r'test_masks.py.*numbers="float"'):
+        fixed.secure(function, check=False)(X)
+    np.testing.assert_allclose(sk.secure(function, check=False)(X), function(jnp.asarray(X)), 1e-6)
+
+
+@pytest.mark.parametrize("keep", [KEEP, np.int32(KEEP), np.float32(KEEP)], ids=lambda x: x.dtype.name)
+def test_an_attention_mask_still_works_in_fixed_point(keep):
+    def attention(x, keep):
+        return jax.nn.softmax(x + (1.0 - keep) * jnp.finfo(np.float32).min)
+
+    fixed.assert_matches_jax(attention, np.arange(5, dtype=np.float32), keep, check=False)
