@@ -53,7 +53,7 @@ mpc.run(mpc.shutdown())
 _OURS = f"""
 import time, jax, numpy as np, spu_kernels as sk
 step = jax.jit(lambda x, y: x * y + x)
-with sk.session(numbers="float") as mpc:
+with sk.session() as mpc:
     x, y = (mpc.input(p, lambda: np.linspace(1, 2, {COUNT}, dtype="f")) for p in ("alice", "bob"))
     for _ in range(2):
         start, before = time.perf_counter(), mpc.traffic
@@ -103,10 +103,8 @@ def functions() -> list[str]:
     lines = ["| Function | Error | Rounds | Bytes |\n|---|--:|--:|--:|"]
     for name, (function, _) in float_sweeps.FUNCTIONS.items():
         args = float_sweeps.arguments(name)
-        error, _ = float_sweeps.worst_error(
-            name, sk.secure(function, numbers="float", check=False)(*args), args
-        )
-        cost = sk.cost(function, *(x[:COUNT] for x in args), numbers="float")
+        error, _ = float_sweeps.worst_error(name, sk.secure(function, check=False)(*args), args)
+        cost = sk.cost(function, *(x[:COUNT] for x in args))
         lines.append(f"| `{name}` | 2^{np.log2(error):.1f} | {cost.rounds} | {cost.bytes / COUNT:,.0f} |")
     return lines
 

@@ -24,7 +24,7 @@ def figures(name: str, ring: int) -> list[str]:
     examples = encoded_sweep(name, 8)
     rows = ELEMENTS // examples[0][0].size
     shapes = [jax.ShapeDtypeStruct((rows, *x.shape[1:]), np.float32) for x in examples]
-    cost = sk.cost(FUNCTIONS[name].function, *shapes, ring=ring)
+    cost = sk.cost(FUNCTIONS[name].function, *shapes, ring=ring, numbers="fixed")
     return [f"{worst_error(name, POINTS, ring):.2f}", str(cost.rounds), f"{cost.bytes / ELEMENTS:,.0f}"]
 
 

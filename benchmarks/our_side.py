@@ -19,6 +19,8 @@ from spu_kernels.deploy.cluster import Cluster, loopback_addresses, trial_cluste
 PARTIES = ("alice", "bob", "carol")
 OWNERS = PARTIES[:2]
 
+_LIKE_SPU: dict[str, Any] = {"numbers": "fixed"}
+
 
 def _share(mpc: Any, loaders: Sequence[Callable[[], Any]]) -> list[Any]:
     return [mpc.input(owner, load) for owner, load in zip(itertools.cycle(OWNERS), loaders)]
@@ -28,18 +30,21 @@ def _share(mpc: Any, loaders: Sequence[Callable[[], Any]]) -> list[Any]:
 def simulated(program: programs.Program, **options: Any) -> Iterator[Callable[[], list[np.ndarray]]]:
     """A call that shares, runs and opens in the simulator."""
     function = jax.jit(program.function)
-    with sk.simulate(check=False, **options) as mpc:
+    with sk.simulate(check=False, **_LIKE_SPU | options) as mpc:
         yield lambda: jax.tree.leaves(mpc.reveal(mpc.run(function, *_share(mpc, program.loaders))))
 
 
 def predicted_seconds(name: str, latency: float, bandwidth: float) -> float:
     program = programs.build(name)
-    return sk.cost(program.function, *program.arguments()).seconds(sk.Network(latency, bandwidth))
+    cost = sk.cost(program.function, *program.arguments(), **_LIKE_SPU)
+    return cost.seconds(sk.Network(latency, bandwidth))
 
 
 class _OurParty(Party):
     def connect(self, cluster: Cluster, name: str, listen: str, options: dict[str, Any]) -> None:
-        self._mpc = sk.connect(cluster, party=name, listen=listen, timeout=SECONDS_LIMIT, **options)
+        self._mpc = sk.connect(
+            cluster, party=name, listen=listen, timeout=SECONDS_LIMIT, **_LIKE_SPU | options
+        )
 
     def forget(self) -> None:
         self._arguments, self._result = [], None

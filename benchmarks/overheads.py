@@ -43,7 +43,7 @@ def threads(name: str) -> str:
     function = jax.jit(program.function)
 
     def runner(count: int) -> Callable[[], Any]:
-        mpc = sk.simulate(check=False, threads=count)
+        mpc = sk.simulate(numbers="fixed", check=False, threads=count)
         arguments = [mpc.input(*each) for each in zip(itertools.cycle(our_side.OWNERS), program.loaders)]
         return lambda: mpc.run(function, *arguments)
 
@@ -66,7 +66,7 @@ def changing_rate() -> str:
         gradients = jax.grad(lambda w: jnp.mean((_model(w, x) - y) ** 2))(weights)
         return [w - rate * g for w, g in zip(weights, gradients)]
 
-    mpc, rates = sk.simulate(check=False), (0.1 * 0.9**i for i in itertools.count())
+    mpc, rates = sk.simulate(numbers="fixed", check=False), (0.1 * 0.9**i for i in itertools.count())
     data = mpc.input("alice", lambda: (_weights(), normal(2, 16, 30), np.eye(16, 10, dtype=np.float32)))
     constant, changing = _in_turns(
         lambda: mpc.run(step, *data, 0.1), lambda: mpc.run(step, *data, next(rates))
@@ -81,12 +81,12 @@ def unrolled() -> str:
             x = jnp.maximum(x * y + 0.5, -y) * 0.9 - y
         return x
 
-    seconds = _seconds(lambda: sk.cost(steps, normal(0, 8), normal(1, 8)))
+    seconds = _seconds(lambda: sk.cost(steps, normal(0, 8), normal(1, 8), numbers="fixed"))
     return f"| Tracing and compiling {_COUNT:,} unrolled steps of six small operations | {seconds:.1f} s |"
 
 
 def leaves() -> str:
-    mpc = sk.simulate()
+    mpc = sk.simulate(numbers="fixed")
     tree = mpc.input("alice", lambda: [normal(i, 4 + i % 3) for i in range(_COUNT)])
     seconds = _seconds(lambda: mpc.run(lambda tree: jax.tree.map(lambda x: x * x + 1, tree), tree))
     return f"| A first run of `x * x + 1` on each of {_COUNT:,} small leaves | {seconds:.1f} s |"

@@ -80,7 +80,7 @@ def links() -> list[str]:
 def billion(workers: int = 100) -> list[str]:
     example = runpy.run_path(str(loans.EXAMPLE))
     frame, weights = example["sample"](0, PARTITION_ROWS), np.zeros(4, np.float32)
-    with sk.simulate(check=False) as mpc:
+    with sk.simulate(numbers="fixed", check=False) as mpc:
         borrowers, lent = (
             mpc.table(
                 owner,
@@ -98,7 +98,7 @@ def billion(workers: int = 100) -> list[str]:
     }
     lines = ["| Predicted | TB | Minutes |\n|---|--:|--:|"]
     for label, (times, function, arguments) in steps.items():
-        cost, runs = sk.cost(function, *arguments), times * 10**9 / PARTITION_ROWS
+        cost, runs = sk.cost(function, *arguments, numbers="fixed"), times * 10**9 / PARTITION_ROWS
         minutes = cost.seconds(sk.Network(0.005, 1e9)) * runs / workers / 60
         lines.append(f"| {label} | {cost.bytes * runs / 1e12:.2f} | {minutes:.1f} |")
     return lines

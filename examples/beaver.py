@@ -123,4 +123,5 @@ if __name__ == "__main__":
 
     PROTOCOLS["beaver"] = Beaver
     for function in (jnp.max, jax.nn.softmax, jnp.argsort):
-        print(function.__name__, sk.secure(function, protocol="beaver")(jnp.array([1.5, -2.0, 0.25, 3.0])))
+        secure = sk.secure(function, protocol="beaver", numbers="fixed")
+        print(function.__name__, secure(jnp.array([1.5, -2.0, 0.25, 3.0])))

@@ -71,7 +71,7 @@ def main() -> None:
             np.savetxt((arguments.data or Path()) / f"{party}.csv", sample(party), "%g", ",")
         return
 
-    with sk.session() as mpc:
+    with sk.session(numbers="fixed") as mpc:
         alice = mpc.input("alice", lambda: read("alice", arguments.data))
         bob = mpc.input("bob", lambda: read("bob", arguments.data))
         print(f"Training for {arguments.epochs} epochs")

@@ -125,7 +125,7 @@ def main() -> None:
     options = parser.parse_args()
     continuation = functools.partial(generate, count=options.tokens)
 
-    with sk.session() as mpc:
+    with sk.session(numbers="fixed") as mpc:
         prompt = mpc.input("alice", lambda: encode(options.prompt, options.model))
         weights = mpc.input("bob", lambda: load_weights(options.model))
         began = time.perf_counter()

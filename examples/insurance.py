@@ -24,13 +24,11 @@ def fit(features, labels, used, epochs: int):
     """Logistic regression on the rows that are `used`: a weight for each feature's unit, and an intercept."""
     rows = used[:, None]
     mean, deviation = features.mean(0, where=rows), features.std(0, where=rows)
-    # Standardised numbers suit fixed point, whose sums are free.
-    x = sk.fixed(jnp.where(rows, (features - mean) / deviation, 0))
-    x = jnp.column_stack([x, used])
-    rate = sk.fixed(LEARNING_RATE * len(x) / sk.floating(used.sum(dtype=float)))
+    x = jnp.column_stack([jnp.where(rows, (features - mean) / deviation, 0), used])
+    rate = LEARNING_RATE / used.sum()
 
     def step(_, weights):
-        return weights - rate * ((jax.nn.sigmoid(x @ weights) - labels) @ x / len(x))
+        return weights - rate * ((jax.nn.sigmoid(x @ weights) - labels) @ x)
 
     weights = jax.lax.fori_loop(0, epochs, step, jnp.zeros(x.shape[1]))
     slopes = weights[:-1] / deviation
@@ -49,7 +47,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data", help="the files' folder")
     arguments = parser.parse_args()
 
-    with sk.session(numbers="fixed") as mpc:
+    with sk.session() as mpc:
         customers = mpc.table("alice", arguments.data / "customers.csv")
         claims = mpc.table("bob", arguments.data / "claims.csv")
         both = customers.join(claims, on="id")

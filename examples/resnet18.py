@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--compare", action="store_true", help="Alice also runs the model in plain JAX")
     options = parser.parse_args()
 
-    with sk.session() as mpc:
+    with sk.session(numbers="fixed") as mpc:
         image = mpc.input("alice", lambda: load_photograph(options.photograph))
         weights = mpc.input("bob", lambda: load_weights(options.model))
         began = time.perf_counter()

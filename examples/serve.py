@@ -59,7 +59,7 @@ def main():
     options = parser.parse_args()
 
     predict = jax.jit(sk.onnx.load(options.outline)[0])
-    with sk.session(numbers="float") as mpc:
+    with sk.session() as mpc:
         weights = mpc.input("bob", lambda: sk.onnx.load(options.model)[1])
         answers = serve(mpc, predict, weights, lines(options.queries), options.columns)
         before = mpc.traffic

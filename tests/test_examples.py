@@ -13,7 +13,8 @@ import pytest
 
 import spu_kernels as sk
 from examples import insurance
-from tests.onnx.models import assert_same, reference
+from tests.onnx.graphs import reference
+from tests.onnx.models import assert_same
 
 pytestmark = pytest.mark.slow
 
@@ -98,7 +99,7 @@ def test_serving_goes_on_after_a_refused_query(protocol):
     assert_same([labels, chances], [wanted[0], wanted[1].max(1)])
 
     predict, weights = sk.onnx.load(ROOT / "examples/data/wine.onnx")
-    with sk.simulate(numbers="float", protocol=protocol, check=False) as mpc:
+    with sk.simulate(protocol=protocol, check=False) as mpc:
         shared = mpc.input("bob", lambda: weights)
         mpc.prepare(predict, shared, jax.ShapeDtypeStruct((1, 13), np.float32))
         before = mpc.traffic

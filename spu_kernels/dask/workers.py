@@ -50,13 +50,16 @@ class Workers:
         *,
         columns: Sequence[str] | None = None,
         types: Mapping[str, Any] | None = None,
+        delimiter: str | None = None,
     ) -> Partitioned:
         """Shares a list of Parquet or CSV files, or a loader's list or Dask dataframe, like `mpc.table`."""
 
         def split(sources: Any) -> list[Any]:
             return sources.of_table(source() if callable(source) else source)
 
-        return self._share("table", owner, split, {"columns": columns, "types": types})
+        return self._share(
+            "table", owner, split, {"columns": columns, "types": types, "delimiter": delimiter}
+        )
 
     def save(self, value: Partitioned, path: str | os.PathLike[str]) -> None:
         """Each party writes a share file for each partition, under `path`, and last a list of them."""

@@ -13,7 +13,7 @@ from protocols.runtime import compact
 
 # A NaN is compared exactly, and one that is only handed on may never be used.
 _TAKE_NAN = {
-    *("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "eq_to", "lt_to", "le_to", "sort"),
     *("select_n", "cond", "while", "scan", "optimization_barrier", "device_put", "like", "table_step"),
 }
 _PRODUCTS = {"mul", "div", "dot_general", "conv_general_dilated"}
@@ -39,12 +39,12 @@ def require_encodable(name: str, operands: Sequence[Value]) -> None:
 
 def _swamps(name: str, position: int, constant: Value, other: Value) -> bool:
     """Such a factor counts the secret by its sign alone, which is right for a mask or an infinity."""
-    if other.scale == 0 and max(map(abs, other.bounds)) <= 1:
+    if (name, position) == ("div", 0) or (other.scale == 0 and max(map(abs, other.bounds)) <= 1):
         return False
-    settings, is_divisor = constant.context.settings, (name, position) == ("div", 1)
-    is_encoded = name != "mul" and not is_divisor
+    settings, is_divisor = constant.context.settings, name == "div"
+    is_encoded = name not in ("mul", "div")
     least = settings.largest_finite(settings.fraction_bits) if is_encoded else 2.0 ** (settings.ring_bits - 2)
     with np.errstate(divide="ignore", over="ignore"):
         factors = 1 / compact(constant.data) if is_divisor else compact(constant.data)
-    is_mask = np.isinf(factors) | ((factors <= -LEAST_MASK) & (name != "div"))
+    is_mask = np.isinf(factors) | ((factors <= -LEAST_MASK) & (not is_divisor))
     return bool(np.any((np.abs(factors) >= least) & ~is_mask))

@@ -192,7 +192,7 @@ def constant(context: Context, given: Any, aval: Any) -> Value:
 
 def _evaluate_once(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
     """An equation that repeats an earlier one, as a gradient's often do, costs nothing more."""
-    dtypes = tuple(variable.aval.dtype for variable in equation.outvars)
+    dtypes = tuple(atom.aval.dtype for atom in (*equation.invars, *equation.outvars))
     identities = (operand.identity for operand in operands)
     key = (
         equation.primitive,

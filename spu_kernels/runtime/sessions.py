@@ -116,13 +116,16 @@ class Session:
                 "`table` takes a path or a function, so that only the owner needs the data: "
                 "write `lambda: data`"
             )
-        real = real_dtype(self._engine.options.ring)
+        options = self._engine.options
         wanted, cells = [columns] if isinstance(columns, str) else columns, {}
 
         def load(source: Any = source) -> Table:
             with needing_extra("tables"):
                 from spu_kernels.tables import frames
-            rows, own = frames.load(source, wanted, types or {}, delimiter, real.name, structure.MAX_ELEMENTS)
+            most = min(structure.MAX_ELEMENTS, options.room // (2 * options.ring // 8))
+            rows, own = frames.load(
+                source, wanted, types or {}, delimiter, real_dtype(options.ring).name, most
+            )
             cells.update(own)
             return Table(rows)
 

@@ -181,7 +181,7 @@ class Device(sf.SPU):
             is_told = party == receiver or broadcast_result
             if party not in input_path or (is_told and not output_path.get(party)):
                 raise ConfigError(f"`input_path` or `output_path` has no entry for {party}")
-            columns = reading.read(input_path[party], None).columns
+            columns = reading.read(input_path[party], None, keys=named[party]).columns
             return tables.setdefault(
                 party, {name: x.cast("string").to_pylist() for name, x in columns.items()}
             )

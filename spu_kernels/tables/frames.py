@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 from protocols.errors import ConfigError, UnsupportedError
 from spu_kernels.tables import headers
 from spu_kernels.tables.columns import Column, Rows
-from spu_kernels.tables.kinds import BIAS, MAX_TEXT_BYTES, WORD, Kind, text_words, texts
+from spu_kernels.tables.kinds import BIAS, MAX_TEXT_BYTES, SHORT_TEXT_BYTES, WORD, Kind, text_words, texts
 from spu_kernels.tables.parsing import pinned_kind, refuse_cell, typed
 from spu_kernels.tables.reading import read
 
+_FREE_BYTES, _MOST_PADDING = 1 << 26, 32  # a larger column may be so many times its text, once padded
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
@@ -42,7 +43,8 @@ def load(
     count = len(next(iter(cells.values())))
     if (words := count * (1 + sum(kind.words + 1 for kind in kinds.values()))) > most_words:
         raise UnsupportedError(
-            f"{name} takes {words:,} words, beyond the limit of {most_words:,}: choose fewer with `columns=`"
+            f"{name} takes {words:,} words, beyond the limit of {most_words:,}: choose fewer with "
+            "`columns=`, or share it in partitions, as docs/dask.md shows"
         )
     encoded = OrderedDict(
         (label, _encode(x if count else pa.nulls(1, x.type), kinds[label])) for label, x in cells.items()
@@ -64,7 +66,15 @@ def _kind(cells: Any, label: str, source: str, real: str, pinned: Kind | None = 
         if (lengths > most).any():
             cause = f"is longer than {most} bytes. Shorten it, or leave it out with `columns=`"
             refuse_cell(cells, lengths > most, label, source, cause)
-        return pinned or Kind.of_text(int(lengths.max(initial=0)))
+        kind = pinned or Kind.of_text(int(lengths.max(initial=0)))
+        own = _MOST_PADDING * int(np.maximum(lengths, SHORT_TEXT_BYTES).sum())
+        if not pinned and kind.width * len(cells) > max(_FREE_BYTES, own):
+            cause = (
+                f"is so long that each of {len(cells):,} cells would take {kind.width:,} bytes. Shorten it, "
+                f"leave it out with `columns=`, or declare types={{{label!r}: '{kind}'}}"
+            )
+            refuse_cell(cells, lengths > kind.width // 2, label, source, cause)
+        return kind
     if pa.types.is_int64(cells.type):
         is_wide = (_array(cells, 0) < -BIAS) | (_array(cells, 0) >= BIAS)
         if pinned == Kind("int32") and is_wide.any():

@@ -130,7 +130,7 @@ def _equation(jaxpr: Any, equation: Any, operands: list[Any]) -> list[Any]:
             step(name, _saturated, x) if i in indices and _is_wide(x) else x for i, x in enumerate(operands)
         ]
         if name in _OF_ANY_WIDTH and any(map(_is_wide, operands)):
-            return step(name, functools.partial(_in_64_bits, equation, operands))
+            return step(f"{name} in 64 bits", functools.partial(_in_64_bits, equation, operands))
         given = {
             atom: as_traced(x) for atom, x in zip(equation.invars, operands) if not isinstance(atom, Literal)
         }

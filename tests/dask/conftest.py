@@ -4,8 +4,8 @@ import spu_kernels as sk
 
 
 @pytest.fixture
-def mpc():
-    with sk.simulate() as session:
+def mpc(request):
+    with sk.simulate(numbers=getattr(request, "param", None)) as session:
         yield session
 
 

@@ -58,7 +58,7 @@ def play(clients, tmp_path):
         def party(name):
             client = None if name in without else clients[name]
             with (
-                sk.connect(cluster, name, numbers="fixed", timeout=timeout) as mpc,
+                sk.connect(cluster, name, timeout=timeout) as mpc,
                 sk.dask.Workers(mpc, client, folder=tmp_path / name) as workers,
             ):
                 return script(mpc, workers)

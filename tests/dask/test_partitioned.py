@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import itertools
 import shutil
 import sys
 import types
@@ -16,6 +17,7 @@ import pandas as pd
 import pytest
 
 import spu_kernels as sk
+from spu_kernels.versions import enable_x64
 from tests.support import assert_close, grid
 from tests.tables.frames import NAMES, assert_same_rows, random_frame
 from tests.tables.test_grouping import VALUES, by_pandas
@@ -34,7 +36,7 @@ def in_frames(frame, count):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"protocol": "two_party"}, {"ring": 128}, {"numbers": "float"}], ids=str
+    "options", [{}, {"protocol": "two_party"}, {"ring": 128}, {"numbers": "fixed"}], ids=str
 )
 def test_a_gradient_summed_over_two_owners_partitions(options):
     labels, model = ROWS[:, 0] > 0, Model(grid(1, 3), np.float32(0.5))
@@ -55,6 +57,7 @@ def test_a_fold_keeps_the_order(mpc, workers):
     assert_close(mpc.reveal(product)[0], np.linalg.multi_dot(matrices))
 
 
+@pytest.mark.parametrize("mpc", ["fixed"], indirect=True)  # whose sums send nothing
 def test_maps_wait_until_they_are_needed_and_persist_runs_them_once(mpc, workers):
     x = workers.input("alice", lambda: {"rows": in_chunks(ROWS)(), "signs": in_chunks(ROWS[:, 0] > 0)()})
     before = mpc.traffic
@@ -159,6 +162,42 @@ def test_saving_again_replaces_every_partition(mpc, workers, tmp_path):
 def test_a_save_of_the_first_release_opens(mpc, workers):
     loaded = workers.load(Path(__file__).parents[1] / "fixtures/partitioned")
     assert [mpc.reveal(loaded.get_partition(i)).tolist() for i in range(2)] == [[0.5, -1.0], [2.0]]
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_what_was_saved_in_fixed_point_by_default_opens_by_default(x64):
+    saved = Path(__file__).parents[1] / "fixtures/releases/dd5538e"
+    with enable_x64(x64), sk.simulate(check=False) as mpc, sk.dask.Workers(mpc) as workers:
+        arrays, tables = workers.load(saved / "arrays"), workers.load(saved / "tables")
+        last = {"count": np.int32([2**31 - 1]), "flag": np.array([True]), "real": np.float32([1000])}
+        assert_close(mpc.reveal(arrays.get_partition(1)), last, 0, 0)
+        powers = arrays.map_partitions(lambda x: (x["real"] ** 5).sum()).sum()
+        assert mpc.reveal(powers) == pytest.approx(1e15)
+        expected = pd.DataFrame({"g": ["north", "south"], "n": [1, 2], "x": [2.5e9, None]})
+        assert_same_rows(mpc.reveal(tables.get_partition(0)), expected)
+
+
+def test_a_save_that_fails_leaves_the_earlier_one_and_nothing_else(mpc, workers, tmp_path, monkeypatch):
+    path, x = tmp_path / "saved", workers.input("alice", in_chunks(ROWS))
+    workers.save(x, path)
+    before, save, calls = set(path.rglob("*")), type(mpc).save, itertools.count()
+
+    def fill_the_disk(*arguments):
+        if next(calls) == 2:
+            raise sk.ConfigError("no space is left")
+        save(*arguments)
+
+    monkeypatch.setattr(type(mpc), "save", fill_the_disk)
+    with pytest.raises(sk.ConfigError, match="no space"):
+        workers.save(x.map_partitions(jnp.negative), path)
+    assert set(path.rglob("*")) == before
+    assert_close(mpc.reveal(workers.load(path).get_partition(0)), ROWS[:10])
+
+
+def test_files_may_have_a_delimiter_of_their_own(mpc, workers, tmp_path):
+    (tmp_path / "a.csv").write_text("x:y\n1:2\n")
+    table = workers.table("alice", [tmp_path / "a.csv"], delimiter=":").get_partition(0)
+    assert mpc.reveal(table).to_dict("list") == {"x": [1], "y": [2]}
 
 
 REFUSALS = {

@@ -12,7 +12,7 @@ from tests.support import assert_close
 
 pytestmark = pytest.mark.slow
 
-# The defaults cannot run these, as a simulation says. They get the options that it recommends.
+# Fixed point's defaults cannot run these, as a simulation says. They get the options that it recommends.
 _PRECISE = {"ring": 128, "fraction_bits": 40}
 OPTIONS = {
     "product_overflow": {"ring": 128},
@@ -28,7 +28,7 @@ def test_real_parties_give_jaxs_answer(name):
     cluster = new_cluster()
 
     def play(party):
-        with sk.connect(cluster, party=party, **OPTIONS.get(name, {})) as mpc:
+        with sk.connect(cluster, party=party, numbers="fixed", **OPTIONS.get(name, {})) as mpc:
             owners = itertools.cycle(NAMES)
             shared = [mpc.input(next(owners), lambda arg=arg: arg, like=arg) for arg in args]
             return mpc.reveal(mpc.run(function, *shared))

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 
 def connect(state, cluster, name):
-    state["mpc"] = sk.connect(cluster, party=name)
+    state["mpc"] = sk.connect(cluster, party=name, numbers="fixed")
 
 
 def connect_all(remotes, views):

@@ -111,7 +111,7 @@ def test_a_failed_input_stops_the_others_at_once_and_quotes_nothing(loader, capf
     cluster = new_cluster()
 
     def play(name):
-        with sk.connect(cluster, party=name) as mpc:
+        with sk.connect(cluster, party=name, numbers="fixed") as mpc:
             mpc.input("bob", loader)
 
     began = time.monotonic()
@@ -185,7 +185,9 @@ def test_a_refused_input_raises_everywhere_and_the_session_goes_on(owner):
     }
 
     def play(name):
-        with sk.connect(cluster, party=name) if name else sk.simulate() as mpc:
+        with (
+            sk.connect(cluster, party=name, numbers="fixed") if name else sk.simulate(numbers="fixed") as mpc
+        ):
             for kind, loader in refusals.items():
                 with pytest.raises(kind):
                     mpc.input(owner, loader)

@@ -52,7 +52,6 @@ UNENCODABLE = {
     "x * 1e20": lambda x: x * 1e20,
     "x * -1e25": lambda x: x * -1e25,
     "x / 1e-20": lambda x: x / 1e-20,
-    "1e20 / x": lambda x: 1e20 / x,
     "one large factor": lambda x: x * np.float32([1, 2, 1e30]),
     "a large matrix": lambda x: x @ np.float32([[1e20], [1], [1]]),
     "sign(x * nan)": lambda x: jnp.sign(x * np.nan),

@@ -22,9 +22,9 @@ every_case = pytest.mark.parametrize(
 
 
 @every_case
-def test_floats_give_jaxs_answer(name):
+def test_the_default_gives_jaxs_answer(name):
     function, args, _ = CASES[name]
-    assert agrees(sk.secure(function, numbers="float", check=False)(*args), function, args)
+    assert agrees(sk.secure(function, check=False)(*args), function, args)
 
 
 def complaint(function, args, **options):
@@ -32,7 +32,7 @@ def complaint(function, args, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("error", sk.PrecisionWarning)
         try:
-            got = sk.secure(function, **options)(*args)
+            got = sk.secure(function, **{"numbers": "fixed"} | options)(*args)
         except (sk.RangeError, sk.PrecisionWarning) as error:
             return str(error)
     with enable_x64(True):
@@ -51,19 +51,20 @@ def test_fixed_point_is_right_or_gives_advice_that_works(name):
         assert not complaint(function, args, **{option: int(value) if value.isdigit() else value})
 
 
-def test_singular_values_of_columns_in_different_units():
-    assert_matches_jax(lambda x: jnp.linalg.svd(x, compute_uv=False), table[:300], rtol=5e-3)
+@pytest.mark.parametrize("numbers", ["fixed", pytest.param("float", marks=pytest.mark.slow)])
+def test_singular_values_of_columns_in_different_units(numbers):
+    assert_matches_jax(lambda x: jnp.linalg.svd(x, compute_uv=False), table[:300], rtol=5e-3, numbers=numbers)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in cases.CASES if name != "while_secret"])
 def test_the_hard_cases_in_floats(name):
     function, args, *_ = cases.CASES[name]
-    assert_matches_jax(function, *args, numbers="float", check=False)
+    assert_matches_jax(function, *args, check=False)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_workloads_in_floats(name):
     function, args = WORKLOADS[name]()
-    assert_close(sk.secure(function, numbers="float", check=False)(*args), jax.jit(function)(*args))
+    assert_close(sk.secure(function, check=False)(*args), jax.jit(function)(*args))

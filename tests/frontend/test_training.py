@@ -61,15 +61,15 @@ def loss_ratios(seed, secure_step, **options):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_floats_follow_jaxs_loss_at_every_step(seed):
-    assert abs(loss_ratios(seed, step, numbers="float", check=False) - 1).max() <= 0.01
+def test_the_default_follows_jaxs_loss_at_every_step(seed):
+    assert abs(loss_ratios(seed, step, check=False) - 1).max() <= 0.01
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_float_optimiser_beside_a_fixed_point_network(seed):
-    assert abs(loss_ratios(seed, step_with_a_float_optimiser, check=False)[-1] - 1) <= 0.02
+    assert abs(loss_ratios(seed, step_with_a_float_optimiser, numbers="fixed", check=False)[-1] - 1) <= 0.02
 
 
 def test_an_epsilon_that_encodes_as_zero_is_explained():
     with pytest.raises(sk.RangeError, match=r'eps.*numbers="float".*sk.floating'):
-        loss_ratios(0, step)
+        loss_ratios(0, step, numbers="fixed")

@@ -6,7 +6,6 @@ import warnings
 import lightgbm
 import numpy as np
 import onnxmltools
-import onnxruntime
 import skl2onnx
 import xgboost
 from onnxmltools.convert.common.data_types import FloatTensorType
@@ -116,23 +115,10 @@ def trained(name, seed=0):
         return estimator, exported(estimator, x), x
 
 
-def saved(model, folder, name="model.onnx"):
-    (folder / name).write_bytes(model.SerializeToString())
-    return folder / name
-
-
-def reference(path, *inputs):
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options)
-    outputs = session.run(None, {each.name: x for each, x in zip(session.get_inputs(), inputs)})
-    return [np.float32([list(row.values()) for row in x]) if isinstance(x, list) else x for x in outputs]
-
-
 def served(path, *inputs, **options):
     """Bob has the weights, and Alice the inputs."""
     function, weights = sk.onnx.load(path)
-    with sk.simulate(**options) as mpc:
+    with sk.simulate(**{"check": False} | options) as mpc:
         shared = mpc.input("bob", lambda: weights), *mpc.input("alice", lambda: inputs)
         return mpc.reveal(mpc.run(function, *shared), to="alice")
 

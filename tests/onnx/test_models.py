@@ -5,10 +5,11 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from sklearn import ensemble, linear_model
+from sklearn import ensemble, linear_model, pipeline, preprocessing
 
 import spu_kernels as sk
-from tests.onnx.models import ESTIMATORS, assert_same, data, exported, reference, saved, served, trained
+from tests.onnx.graphs import reference, saved
+from tests.onnx.models import ESTIMATORS, assert_same, data, exported, served, trained
 from tests.support import grid
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -22,8 +23,9 @@ def test_a_classical_model(name, protocol, tmp_path):
     path, x = saved(model, tmp_path), x[:600] if protocol == "masked" else x[::15][:40]
     function, weights = sk.onnx.load(path)
     assert_same(jax.jit(function)(weights, x), reference(path, x), 1e-5, 1e-5)
-    numbers = "float" if np.isnan(x).any() or name == "deep forest" else "fixed"
-    assert_same(served(path, x, protocol=protocol, numbers=numbers), reference(path, x))
+    assert_same(served(path, x, protocol=protocol), reference(path, x), 1e-5, 1e-5)
+    if not np.isnan(x).any() and name != "deep forest":
+        assert_same(served(path, x, protocol=protocol, numbers="fixed"), reference(path, x))
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -38,7 +40,18 @@ def test_fixed_point_warns_where_a_value_is_within_a_step_of_a_threshold(tmp_pat
     """These columns take evenly spaced values, so a midpoint between two is all but a third."""
     _, model, x = trained("deep forest")
     with pytest.warns(sk.PrecisionWarning, match='numbers="float"'):
-        served(saved(model, tmp_path), x)
+        served(saved(model, tmp_path), x, numbers="fixed", check=True)
+
+
+def test_a_scaler_and_a_logistic_regression_on_incomes(tmp_path):
+    random = np.random.default_rng(0)
+    x = np.float32(
+        np.c_[random.lognormal(11, 1, 200), random.uniform(18, 90, 200), random.uniform(0, 5e7, 200)]
+    )
+    y = x[:, 0] / 6e4 + x[:, 2] / 2e7 + random.normal(size=200) > 2.5
+    estimator = pipeline.make_pipeline(preprocessing.MinMaxScaler(), linear_model.LogisticRegression())
+    path = saved(exported(estimator.fit(x, y.astype(int)), x), tmp_path)
+    assert_same(served(path, x), reference(path, x), 1e-5, 1e-5)
 
 
 def test_columns_in_real_units(tmp_path):
@@ -60,7 +73,7 @@ def test_a_hundred_trees_on_twenty_thousand_rows(tmp_path):
     x, y = data("breast_cancer")
     estimator = ensemble.GradientBoostingClassifier(n_estimators=100, max_depth=3, max_features=3).fit(x, y)
     function, weights = sk.onnx.load(saved(exported(estimator, x), tmp_path))
-    cost = sk.cost(function, weights, jax.ShapeDtypeStruct((20_000, 30), np.float32))
+    cost = sk.cost(function, weights, jax.ShapeDtypeStruct((20_000, 30), np.float32), numbers="fixed")
     print(repr(cost))
     assert cost.rounds <= 15 and cost.bytes <= 1.5e9
 
@@ -82,7 +95,7 @@ def test_minilm_embeds_a_sentence(protocol):
     inputs = tokens, (tokens > 0).astype(np.int64), np.zeros_like(tokens)
     got, wanted = (
         x[0][0, :-1].mean(0, np.float64)
-        for x in (served(path, *inputs, protocol=protocol), reference(path, *inputs))
+        for x in (served(path, *inputs, protocol=protocol, numbers="fixed"), reference(path, *inputs))
     )
     cosine = got @ wanted / np.linalg.norm(got) / np.linalg.norm(wanted)
     print(f"{protocol}: 1 - cosine = {1 - cosine:.1e}")

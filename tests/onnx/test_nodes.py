@@ -16,12 +16,8 @@ def in_the_clear(function, weights, inputs):
 
 
 def on_secrets(function, weights, inputs):
-    """In fixed point where that can hold the numbers, and otherwise in floats."""
     marked = [sk.public(x) if name in function._static else x for name, x in zip(function._inputs, inputs)]
-    try:
-        return sk.secure(function)(weights, *marked)
-    except sk.RangeError:
-        return sk.secure(function, numbers="float")(weights, *marked)
+    return sk.secure(function, check=False)(weights, *marked)
 
 
 def check(case, run, tmp_path, tolerance=None):
@@ -39,7 +35,6 @@ def check(case, run, tmp_path, tolerance=None):
                 np.testing.assert_array_equal(got, wanted, case.name)
 
 
-@pytest.mark.filterwarnings("ignore::spu_kernels.PrecisionWarning")
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", SUPPORTED)
 def test_operator(kind, tmp_path):

@@ -11,7 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import spu_kernels as sk
 from spu_kernels.cli import main
-from tests.onnx.models import ESTIMATORS, assert_same, reference, saved, trained
+from tests.onnx.graphs import reference, saved
+from tests.onnx.models import ESTIMATORS, assert_same, trained
 from tests.onnx.test_models import FIXTURES
 from tests.support import grid
 

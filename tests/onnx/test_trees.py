@@ -5,7 +5,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import spu_kernels as sk
-from tests.onnx.models import assert_same, reference, saved, served
+from tests.onnx.graphs import reference, saved
+from tests.onnx.models import assert_same, served
 
 MODES = ["LEQ", "LT", "GTE", "GT", "EQ", "NEQ"]
 

@@ -59,7 +59,7 @@ def play_with(odd, function):
     cluster, revealed = new_cluster(), []
 
     def play(name):
-        with sk.connect(cluster, party=name) as mpc:
+        with sk.connect(cluster, party=name, numbers="fixed") as mpc:
             x, y = mpc.input("alice", lambda: X), mpc.input("bob", lambda: Y)
             mpc.run(function, x, y)  # compiled alike everywhere
             host.is_odd = name == odd
@@ -110,7 +110,7 @@ def test_between_two_parties_a_reveal_does_not_leave(name, monkeypatch):
         frames.extend(outgoing.values() if getattr(host, "is_odd", False) else ())
 
     def play(party):
-        with sk.connect(cluster, party=party) as mpc:
+        with sk.connect(cluster, party=party, numbers="fixed") as mpc:
             x, y = mpc.input("alice", lambda: X), mpc.input("bob", lambda: Y)
             mpc.run(PROGRAMS[name], x, y)
             host.is_odd = party == "alice"

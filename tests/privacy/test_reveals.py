@@ -119,7 +119,7 @@ def test_peers_learn_only_the_kind_of_an_error(loader):
     cluster = new_cluster()
 
     def play(party):
-        with sk.connect(cluster, party) as mpc:
+        with sk.connect(cluster, party, numbers="fixed") as mpc:
             mpc.input("alice", loader)
 
     own, *others = in_threads(play)

@@ -35,7 +35,7 @@ class Recorder:
     """
 
     def __init__(self, coalition, **options):
-        self.options = Options.parse(**options, check=False)
+        self.options = Options.parse(**{"numbers": "fixed"} | options, check=False)
         self.members = list(coalition)
         self.outsiders = [party for party in self.options.parties if party not in coalition]
         self._ranks = frozenset(map(self.options.rank, coalition))

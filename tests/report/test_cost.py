@@ -134,7 +134,7 @@ import spu_kernels as sk
 def sign(x):
     return x < 0
 
-with sk.session() as mpc:
+with sk.session(numbers="fixed") as mpc:
     x = mpc.input("alice", lambda: np.ones(int(sys.argv[2]), np.float32))
     mpc.run(sign, x)
 sk.secure(sign)(np.ones(8, np.float32))
@@ -188,7 +188,7 @@ WITHOUT_DATA = """
 import jax, numpy as np, pandas as pd
 import spu_kernels as sk
 
-with sk.session() as mpc:
+with sk.session(numbers="fixed") as mpc:
     x = mpc.input("alice", lambda: np.ones((50, 30), np.float32))
     w, b = mpc.input("bob", lambda: np.load("absent.npz"))
     bias = mpc.input("bob", lambda: np.load("absent.npz"), like={"b": jax.ShapeDtypeStruct((4,), "float32")})
@@ -199,7 +199,7 @@ with sk.session() as mpc:
 TABLE = """
 import spu_kernels as sk
 
-with sk.session() as mpc:
+with sk.session(numbers="fixed") as mpc:
     print(mpc.reveal(mpc.table("bob", "claims.csv").filter(lambda t: t["paid"] > 3)).shape)
 """
 

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import spu_kernels as sk
 from spu_kernels.deploy.cluster import read_cluster
 from spu_kernels.versions import enable_x64
 from tests.support import assert_close
+from tests.tables.frames import assert_same_rows
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FLOATS = np.float32([3e38, -1e-30, np.nan, -np.inf])
@@ -89,3 +91,24 @@ def test_a_cluster_file_of_format_1_is_read():
 def test_a_cluster_file_of_format_2_is_read():
     cluster = read_cluster(FIXTURES / "cluster-2" / "cluster.toml")
     assert (cluster.names, cluster.protocol, cluster.helper) == (("alice", "bob"), "two_party", None)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_a_saved_table_opens_and_meets_a_new_one(x64):
+    expected = pd.DataFrame(
+        {
+            "id": pd.array([None, 7, 2**40], "Int64"),
+            "age": [18, 41, 65],
+            "pay": [-3.0, 1250.5, None],
+            "name": [None, "Zoë", "north-north-west"],
+            "day": pd.to_datetime(["1960-05-01", "2024-02-29", None]),
+            "ok": [True, True, False],
+            "kind": ["a", "a", "b"],
+        }
+    )
+    bonuses = pd.DataFrame({"age": [41, 3], "bonus": [0.5, 2]})
+    with enable_x64(x64), sk.simulate(check=False) as mpc:
+        table = mpc.load(FIXTURES / "releases/dd5538e/table")
+        assert_same_rows(mpc.reveal(table), expected, True)
+        both = table[["age", "pay"]].join(mpc.table("bob", lambda: bonuses), "age")
+        assert mpc.reveal(both.assign(x=lambda t: t["pay"] * t["bonus"] + t["age"]))["x"].tolist() == [666.25]

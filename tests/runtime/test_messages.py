@@ -31,14 +31,14 @@ class Frame:
     ],
 )
 def test_a_refused_input_names_its_leaf_or_column(data, place):
-    with pytest.raises(sk.Error) as raised, sk.simulate() as mpc:
+    with pytest.raises(sk.Error) as raised, sk.simulate(numbers="fixed") as mpc:
         mpc.input("alice", lambda: data)
     assert place in str(raised.value)
 
 
 def test_a_refused_argument_is_named():
     with pytest.raises(sk.RangeError, match=r"argument \[1\]\['w'\] holds NaN"):
-        sk.secure(lambda x, model: x * model["w"])(1.0, {"w": np.nan})
+        sk.secure(lambda x, model: x * model["w"], numbers="fixed")(1.0, {"w": np.nan})
 
 
 def test_a_shape_mismatch_names_each_owner_and_shape():

@@ -80,7 +80,7 @@ def test_a_long_chain_of_linear_steps_compiles():
         return y * x, y > 1502
 
     x = np.float32([1, 2])
-    assert_close(sk.secure(program)(x), (np.float32([1501, 3008]), np.array([False, True])))
+    assert_close(sk.secure(program, numbers="fixed")(x), (np.float32([1501, 3008]), np.array([False, True])))
 
 
 def test_secure_shares_everything_not_marked_public():
@@ -89,7 +89,7 @@ def test_secure_shares_everything_not_marked_public():
 
     assert sk.secure(program)(np.uint8([3]), 2, scale=sk.public(2)).dtype == np.uint8
     assert sk.secure(program)(np.float32(3), sk.public(2.0), scale=4.0) == 24
-    assert sk.cost(program, np.float32(3), sk.public(2.0)).bytes == 0
+    assert sk.cost(program, np.float32(3), sk.public(2.0), numbers="fixed").bytes == 0
     assert sk.cost(program, jax.ShapeDtypeStruct((), np.float32), 2.0).bytes > 0
 
 
@@ -106,6 +106,7 @@ def test_a_result_costs_a_later_run_one_opening_at_most(options):
         return jax.nn.relu(w @ w) * 0.25
 
     w = grid(0, 4, 4)
+    options = options | {"numbers": "fixed"}
     with sk.simulate(**options) as mpc:
         shared = mpc.run(step, mpc.input("bob", lambda: w))
         before = mpc.traffic

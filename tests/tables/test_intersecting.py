@@ -55,7 +55,7 @@ def test_real_parties_send_76_bytes_a_row_and_show_their_progress(monkeypatch, c
 def test_what_cannot_be_intersected(mpc):
     a, b = share(mpc, pd.DataFrame({"id": [1]}), pd.DataFrame({"id": ["1"]}))
     for arguments, complaint in [
-        ((a, b, "id", "alice"), "int32 in one table and text"),
+        ((a, b, "id", "alice"), "int64 in one table and text"),
         ((a, b, "id", "carol"), "`to` must be one"),
         ((a, a, "id", "alice"), "two owners"),
         ((a.head(1), b, "id", "alice"), "use `join`"),

@@ -119,7 +119,7 @@ def test_categories_join_text(mpc):
 
 @pytest.mark.parametrize(
     ("left", "complaint"),
-    [(["1", "2"], "text.8. in one table and int32"), ([2.0**24 + 1, 5.0], "exactly")],
+    [(["1", "2"], "text.8. in one table and int64"), ([2.0**24 + 1, 5.0], "exactly")],
 )
 def test_keys_that_cannot_be_matched_are_refused(mpc, left, complaint):
     a, b = share(mpc, pd.DataFrame({"id": left}), pd.DataFrame({"id": [1, 2**24]}))

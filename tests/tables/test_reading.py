@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import re
 
 import pandas as pd
 import polars as pl
@@ -13,7 +14,7 @@ from tests.deploy.parties import in_threads, new_cluster
 from tests.tables.frames import cells
 
 CLEAN = "id,pay,age,name,day,ok\n007,1250.5,41,Zoë,2024-02-29,true\n7,,,,,\n8,-3,65,=1+1,1960-05-01,false\n"
-TYPES = {"id": "text[8]", "pay": "float32", "age": "int32", "name": "text[8]", "day": "date", "ok": "bool"}
+TYPES = {"id": "text[8]", "pay": "float32", "age": "int64", "name": "text[8]", "day": "date", "ok": "bool"}
 ROWS = [
     ["007", 1250.5, 41, "Zoë", pd.Timestamp("2024-02-29"), True],
     ["7", None, None, None, None, None],
@@ -30,22 +31,12 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", ", "),
     "Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
-    "title": "Customers\n\n" + CLEAN,
-    "padded title": "Customers,,,,,\n,,,,,\n" + CLEAN,
+    "a line of spaces": CLEAN.replace("\n8", "\n  \n8"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "spare column": CLEAN.replace("\n", ",\n"),
     "marks for missing": CLEAN.replace("7,,,,,", "7,NA,#N/A,,NULL,n/a"),
     "capitals and midnight": CLEAN.replace("true", "TRUE").replace("-29", "-29 00:00:00"),
 }
-
-
-@pytest.fixture
-def read(mpc, tmp_path):
-    def read(text, **options):
-        path = tmp_path / "it's [a] file.csv"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return mpc.table("alice", path, **options)
-
-    return read
 
 
 def rows(mpc, table):
@@ -55,6 +46,14 @@ def rows(mpc, table):
 @pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
 def test_a_saved_file_gives_the_clean_table(mpc, read, text):
     table = read(text)
+    assert (table.types, rows(mpc, table)) == (TYPES, ROWS)
+
+
+@pytest.mark.parametrize("title", ["Customers\n\n", "Customers,,,,,\n,,,,,\n", "Customers, March\n"])
+def test_a_title_is_dropped_once_the_columns_are_named(mpc, read, title):
+    with pytest.raises(sk.ConfigError, match=re.escape(f"columns={list(TYPES)}")):
+        read(title + CLEAN)
+    table = read(title + CLEAN, columns=list(TYPES))
     assert (table.types, rows(mpc, table)) == (TYPES, ROWS)
 
 
@@ -85,12 +84,11 @@ def test_the_type_of_a_column(mpc, read, column, declared, expected):
         ("x\n1.5\nunknown\n2\n", {}, "row 2: 'unknown' is not a number"),
         ("x\n$5\n$6\n", {}, "row 1: '.5' is not a number"),
         ("ann,flu,52000\nbo,cold,100\n", {}, "'52000', which looks like data"),
-        ("name,,\nann,flu,52000\n", {}, "looks like data"),
+        ("name,,\nann,flu,52000\n", {}, "line 1 .* another number of fields"),
         ("x\n4000000000\n", {"types": {"x": "int32"}}, "row 1: .* beyond 32 bits"),
         ("x\n123456789\n", {"types": {"x": "text[8]"}}, "row 1: .* longer than 8 bytes"),
         ("x\n52 000\n", {}, "row 1: '52 000' is not a number"),
         ("x,y\na,1\nTotal,1\n", {}, "the last row is a total"),
-        ("x,y\n1,2\n  \n3,4\n", {}, "line 3 .* another number of fields"),
         ("x;y\n5;1\n1,234;2\n", {}, "row 2: '1,234' may have a decimal comma"),
         ("x\n01/02/2024\n", {}, "row 1: .* not a date.*%d/%m/%Y"),
         ("x\n2024-01-01\n2024-02-30\n", {}, "row 2: .* not a date"),
@@ -133,7 +131,7 @@ def test_a_frames_text_is_a_files(mpc):
 
 
 def test_a_header_alone_is_a_table_with_no_rows(mpc, read):
-    frame = mpc.reveal(read("id,pay\n"))
+    frame = mpc.reveal(read("id,pay\n", columns=["id", "pay"]))
     assert (list(frame), len(frame)) == (["id", "pay"], 0)
 
 
@@ -145,7 +143,7 @@ ARROW = pa.table(
     {
         "id": pa.array(["007", "7", "8"]).dictionary_encode(),
         "pay": [decimal.Decimal("1250.50"), None, decimal.Decimal(-3)],
-        "age": pa.array([41, None, 65], pa.uint8()),
+        "age": pa.array([41, None, 65], pa.uint32()),
         "name": ["Zoë", None, "=1+1"],
         "day": [datetime.datetime(2024, 2, 29), None, datetime.datetime(1960, 5, 1)],
         "ok": [True, None, False],
@@ -176,7 +174,7 @@ def test_only_the_owner_is_told_the_cell(tmp_path):
     cluster = new_cluster()
 
     def play(party):
-        with sk.connect(cluster, party, numbers="fixed") as mpc:
+        with sk.connect(cluster, party) as mpc:
             mpc.table("alice", tmp_path / "a.csv")
 
     own, *others = map(str, in_threads(play))

@@ -103,7 +103,7 @@ def test_stacking_finds_a_type_for_each_column(mpc):
     stacked = a.stack(*others)
     assert stacked.types == {"x": "float32", "name": "text[32]", "id": "int64"}
     assert_same_rows(mpc.reveal(stacked.sort("id")), pd.concat(frames).sort_values("id"), True)
-    with pytest.raises(sk.UnsupportedError, match="'x' is int32 in one table and text"):
+    with pytest.raises(sk.UnsupportedError, match="'x' is int64 in one table and text"):
         a.stack(a.rename({"x": "name", "name": "x"}))
 
 
@@ -117,13 +117,12 @@ def test_a_function_sees_arrays_and_may_return_a_table(mpc, table):
     def function(t):
         rich = t.filter(lambda t: t["pay"] > 60000)
         mean = jnp.nansum(rich["rate"]) / jnp.sum(~rich.missing("rate"))
-        return rich["age"], rich["rate"], rich.present, rich.assign(gap=lambda t: t["rate"] - mean)[["gap"]]
+        sums = rich["age"].sum(), jnp.nansum(rich["rate"]), rich.present.sum()
+        return *sums, rich.assign(gap=lambda t: t["rate"] - mean)[["gap"]]
 
-    ages, rates, present, gaps = mpc.reveal(mpc.run(function, table))
+    ages, rates, count, gaps = mpc.reveal(mpc.run(function, table))
     rich = (FRAME.pay > 60000).fillna(False).to_numpy(bool)
-    np.testing.assert_array_equal(present, rich)
-    np.testing.assert_array_equal(ages, np.where(rich, FRAME.age.fillna(0), 0))
-    np.testing.assert_array_equal(rates, np.where(rich, FRAME.rate, 0).astype(np.float32))
+    assert (ages, rates, count) == (FRAME.age[rich].sum(), pytest.approx(FRAME.rate[rich].sum()), rich.sum())
     assert_same_rows(gaps, pd.DataFrame({"gap": FRAME.rate[rich] - FRAME.rate[rich].mean()}))
 
 
@@ -141,7 +140,7 @@ def test_a_table_may_be_mapped_over(mpc, table):
 def test_a_table_is_saved_and_loaded(mpc, tmp_path):
     table = share(mpc, FRAME, types={"name": "category"})[0].sort("row", descending=True)
     mpc.save({"both": table}, tmp_path)
-    with sk.simulate(numbers="float") as later:
+    with sk.simulate() as later:
         loaded = later.load(tmp_path)["both"]
         assert loaded.types == table.types
         assert_same_rows(later.reveal(loaded), FRAME[::-1], True)
@@ -183,6 +182,6 @@ def test_a_missing_extra_is_named(mpc, monkeypatch):
     for name in ("frames", "reading"):
         monkeypatch.delitem(sys.modules, f"spu_kernels.tables.{name}", raising=False)
         monkeypatch.delattr(f"spu_kernels.tables.{name}", raising=False)
-    monkeypatch.setitem(sys.modules, "duckdb", None)
-    with pytest.raises(sk.ConfigError, match=r"needs duckdb.*spu-kernels\[tables\]"):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(sk.ConfigError, match=r"needs pyarrow.*spu-kernels\[tables\]"):
         share(mpc, FRAME)

@@ -18,7 +18,7 @@ from tests.privacy.scenarios import MORE_SCENARIOS, SCENARIOS
 from tests.runtime.test_formats import FIXTURES, SAVED
 from tests.support import assert_close, assert_matches_jax, grid
 
-TWO = {"protocol": "two_party"}
+TWO = {"protocol": "two_party", "numbers": "fixed"}
 NAMES = "alice", "bob"
 
 
@@ -41,7 +41,7 @@ def test_a_case(name):
 def test_a_scenario_passes_the_structural_check_and_its_frames_do_not_vary(name, watch):
     scenario, traffic = (SCENARIOS | MORE_SCENARIOS)[name], []
     for secrets in scenario.secrets:
-        with sk.simulate(**TWO, **scenario.options, check=False) as mpc:
+        with sk.simulate(**TWO | scenario.options, check=False) as mpc:
             scenario.play(mpc, [mpc.input("bob", lambda x=x: x) for x in secrets], "alice")
             traffic.append(mpc.traffic)
     assert not watch.leaks and (scenario.shuffles or traffic[0] == traffic[1])
@@ -63,9 +63,7 @@ def test_a_loop_takes_new_transfers_and_triples_at_each_step():
 
 def test_floats():
     x = np.float32([3e38, -1e-30, np.nan, 7.25])
-    assert_matches_jax(
-        lambda x: (x * 0.5 + x[::-1], jnp.sqrt(x)), x, atol=0, rtol=1e-6, numbers="float", **TWO
-    )
+    assert_matches_jax(lambda x: (x * 0.5 + x[::-1], jnp.sqrt(x)), x, atol=0, rtol=1e-6, protocol="two_party")
 
 
 def test_tables():

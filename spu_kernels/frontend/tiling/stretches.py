@@ -186,4 +186,5 @@ class Plan:
 
 
 def largest_size(equation: Any) -> int:
-    return max(math.prod(getattr(x.aval, "shape", ())) for x in (*equation.invars, *equation.outvars))
+    atoms = *equation.invars, *equation.outvars
+    return max((math.prod(getattr(x.aval, "shape", ())) for x in atoms), default=0)

@@ -24,11 +24,12 @@ SECRET_LOOPS = """
 """
 
 # These raise RangeError for some arguments at which JAX has an ordinary answer.
+FLOATS_ONLY = {"scipy.special.bessel_jn": "starts its recurrence from a number too small to encode"}
+
 NARROW = {
     "lax.polygamma": "is computed for positive arguments only",
     "lax.zeta": "is computed for a positive second argument only",
     "nn.gelu": "cubes its argument, which must stay below 400. `approximate=False` has no such limit",
-    "scipy.special.bessel_jn": "starts its recurrence from a number too small to encode",
     "scipy.special.boxcox": "takes the logarithm of its argument, which must not be zero",
     "scipy.special.poch": "divides gamma functions, so neither may be at a pole",
     "scipy.special.polygamma": "is computed for positive arguments only",

@@ -68,16 +68,17 @@ def _is_in_range(results):
 
 
 def judge(call, narrow=False, **options):
-    """Passes if the answer is JAX's. Where JAX's is NaN or out of range, a RangeError passes too.
+    """Passes if fixed point gives JAX's answer. Where that is NaN or out of range, a RangeError passes too.
 
-    For a function with a `narrow` domain that is so everywhere, and each point is tried alone.
+    For a function with a `narrow` domain each point is tried alone. Any may raise, but not all.
     """
     function, arrays = call.split()
-    plain, secure = jax.jit(function), sk.secure(function, **options)
+    plain, secure = jax.jit(function), sk.secure(function, numbers="fixed", **options)
     if narrow:
         doubtful = np.arange(0, len(arrays[0]), len(arrays[0]) // 18 + 1)
     elif call.elementwise:
         inside = _is_in_range(plain(*arrays))
+        assert inside.any()
         safe = [np.where(inside, x, x[np.argmax(inside)]) for x in arrays]
         assert_close(secure(*safe), plain(*safe))
         doubtful = np.flatnonzero(~inside)
@@ -85,7 +86,10 @@ def judge(call, narrow=False, **options):
     else:
         assert_close(secure(*arrays), plain(*arrays))
         return
+    answered = not narrow
     for index in doubtful:
         point = [np.full_like(x, x[index]) for x in arrays]
         with contextlib.suppress(sk.RangeError):
             assert_close(secure(*point), plain(*point))
+            answered = True
+    assert answered, "every point raised"

@@ -44,7 +44,10 @@ def text():
         version=".".join(map(str, JAX_VERSION)),
         refused=_rows((_code(names), _code(primitive)) for primitive, names in exceptions.REFUSED.items()),
         loops=_code(exceptions.SECRET_LOOPS),
-        narrow=_rows((_code(name), formula) for name, formula in exceptions.NARROW.items()),
+        narrow=_rows(
+            (_code(name), formula)
+            for name, formula in sorted((exceptions.NARROW | exceptions.FLOATS_ONLY).items())
+        ),
         not_called="\n\n".join(textwrap.fill(each, 110) for each in not_called),
     )
 

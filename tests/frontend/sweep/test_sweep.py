@@ -33,7 +33,8 @@ def marks(index, call, numbers):
         return [pytest.mark.slow] * bool(index % _ONE_IN)
     if not index % (3 * _ONE_IN) and "linalg" not in call.title:
         return []
-    return [pytest.mark.slow] + [pytest.mark.thorough] * bool(index % 6)
+    is_doubtful = call.title.removeprefix("jax.") in exceptions.NARROW | exceptions.FLOATS_ONLY
+    return [pytest.mark.slow] + [pytest.mark.thorough] * bool(index % 6 and not is_doubtful)
 
 
 @pytest.mark.filterwarnings("error::spu_kernels.PrecisionWarning")
@@ -57,7 +58,10 @@ def test_the_answer_is_jaxs_or_a_listed_refusal(call, numbers):
         with pytest.raises(sk.UnsupportedError, match=_REFUSALS[name] if _IS_CURRENT else None):
             sk.cost(function, *arrays, numbers=numbers)
     elif numbers == "float":
-        assert_close(sk.secure(function, numbers=numbers, check=False)(*arrays), jax.jit(function)(*arrays))
+        assert_close(sk.secure(function, check=False)(*arrays), jax.jit(function)(*arrays))
+    elif name in exceptions.FLOATS_ONLY:
+        with pytest.raises(sk.RangeError, match='numbers="float"'):
+            sk.secure(function, numbers=numbers)(*arrays)
     else:
         judge(call, narrow=name in exceptions.NARROW)
 

@@ -14,7 +14,7 @@ SPECIAL = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 2, -2, 0.5, 3, -3
 
 
 def secure(function, **options):
-    return sk.secure(function, numbers="float", **{"check": False} | options)
+    return sk.secure(function, **{"check": False} | options)
 
 
 def assert_same(got, wanted):
@@ -52,7 +52,7 @@ def test_float64_keeps_48_bits(name):
 
 def test_float64_is_refused_in_the_narrow_ring():
     with enable_x64(True):
-        for run in (secure(jnp.exp, ring=64), sk.secure(sk.floating)):
+        for run in (secure(jnp.exp, ring=64), sk.secure(sk.floating, numbers="fixed")):
             with pytest.raises(sk.UnsupportedError, match="ring=128"):
                 run(np.ones(2))
         assert secure(jnp.linalg.norm, ring=64)(np.float32([3, 4])) == 5

@@ -102,7 +102,7 @@ def test_a_dtype_without_infinity_holds_no_more_than_it_shows(name):
 
 def test_the_check_judges_a_huge_float():
     with pytest.warns(sk.PrecisionWarning):
-        sk.secure(lambda x: sk.floating(x * 1e-6) * 1e20)(np.float32([1, 0.5]))
+        sk.secure(lambda x: sk.floating(x * 1e-6) * 1e20, numbers="fixed")(np.float32([1, 0.5]))
 
 
 def test_a_session_of_floats_is_not_advised_to_use_floats():

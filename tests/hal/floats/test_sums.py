@@ -32,7 +32,7 @@ def in_doubles(function, *args):
 def test_each_sum_is_precise_beside_its_own_terms(name, options):
     x = spread(0, 100) / 1024
     x[abs(x) < 1e-37] = 0
-    got = run_securely(SUMS[name], x, SEGMENTS, numbers="float", **options)
+    got = run_securely(SUMS[name], x, SEGMENTS, **options)
     error = abs(got - in_doubles(SUMS[name], x, SEGMENTS))
     assert np.all(error <= 2.0**-22 * in_doubles(SUMS[name], abs(x), SEGMENTS))
 
@@ -41,14 +41,12 @@ def test_each_sum_is_precise_beside_its_own_terms(name, options):
 def test_infinities_and_nan_reach_only_their_own_sums(name):
     x = np.ones(400, np.float32)
     x[[17, 20, 90, 333, 390]] = np.inf, -np.inf, -np.inf, np.nan, np.inf
-    np.testing.assert_array_equal(
-        run_securely(SUMS[name], x, SEGMENTS, numbers="float"), SUMS[name](x, SEGMENTS)
-    )
+    np.testing.assert_array_equal(run_securely(SUMS[name], x, SEGMENTS), SUMS[name](x, SEGMENTS))
 
 
 def test_many_small_terms_count_beside_a_large_one():
     x = np.float32([1e10, *[1] * 100_000])
-    assert sk.secure(jnp.sum, numbers="float")(x) == np.float32(1e10 + 1e5)
+    assert sk.secure(jnp.sum)(x) == np.float32(1e10 + 1e5)
 
 
 @pytest.mark.parametrize("ring", [64, 128])
@@ -59,7 +57,7 @@ def test_a_matrix_product_of_columns_in_different_units(public, ring):
     y = np.float32(RANDOM.normal(size=(24, 20)) / units[:, None] * np.geomspace(1e-9, 1e9, 20))
     x[3], y[:, 5], x[7, :20] = 0, 0, 0
     args = [sk.public(each) if i == public else each for i, each in enumerate((x, y))]
-    error = abs(sk.secure(jnp.matmul, numbers="float", ring=ring)(*args) - np.float64(x) @ y)
+    error = abs(sk.secure(jnp.matmul, ring=ring)(*args) - np.float64(x) @ y)
     assert np.all(error <= 2.0**-22 * (np.float64(abs(x)) @ abs(y)))
 
 
@@ -67,7 +65,7 @@ def test_a_matrix_product_of_columns_in_different_units(public, ring):
 def test_a_matrix_product_with_infinities_and_nan(public):
     x, y = (np.float32(RANDOM.integers(-3, 4, (20, 20))) for _ in range(2))
     x[0, 1], x[2, 3], x[2, 4], x[5, 5], y[7, 7], y[8, 9] = np.inf, -np.inf, np.inf, np.nan, -np.inf, np.nan
-    got = sk.secure(jnp.matmul, numbers="float")(x, sk.public(y) if public else y)
+    got = sk.secure(jnp.matmul)(x, sk.public(y) if public else y)
     np.testing.assert_array_equal(got, jnp.matmul(x, y))
 
 
@@ -81,13 +79,9 @@ def test_a_matrix_product_with_infinities_and_nan(public):
     ],
 )
 def test_rounds(function, shapes, most):
-    assert (
-        sk.cost(function, *(np.ones(shape, np.float32) for shape in shapes), numbers="float").rounds <= most
-    )
+    assert sk.cost(function, *(np.ones(shape, np.float32) for shape in shapes)).rounds <= most
 
 
 def test_a_matrix_product_overflows_and_underflows():
     x = np.full((20, 20), np.float32([[1e30], [-1e30], [1e-30], [1]] * 5))
-    np.testing.assert_allclose(
-        sk.secure(lambda x: x @ x.T * 1e-10, numbers="float")(x), jnp.matmul(x, x.T) * 1e-10, 1e-6
-    )
+    np.testing.assert_allclose(sk.secure(lambda x: x @ x.T * 1e-10)(x), jnp.matmul(x, x.T) * 1e-10, 1e-6)
