@@ -99,6 +99,24 @@ def costs() -> list[str]:
     ]
 
 
+def gains() -> list[str]:
+    spu = json.loads((HERE / "results.json").read_text())["workloads"]
+    ratios = {}
+    for name, make in WORKLOADS.items():
+        function, args = make()
+        cost = sk.cost(function, *args)
+        ratios[name] = spu[name]["spu"]["rounds"] / cost.rounds, spu[name]["spu"]["bytes"] / cost.bytes
+    groups = {
+        "All 23": ratios,
+        "The 12 ordinary ones": json.loads((HERE / "yardstick/ordinary.json").read_text()),
+    }
+    medians = {label: np.median([ratios[name] for name in names], 0) for label, names in groups.items()}
+    return [
+        "| Median of SPU's figure over ours in floats | Rounds | Bytes |\n|---|--:|--:|",
+        *(f"| {label} | {rounds:.2f}× | {size:.2f}× |" for label, (rounds, size) in medians.items()),
+    ]
+
+
 def functions() -> list[str]:
     lines = ["| Function | Error | Rounds | Bytes |\n|---|--:|--:|--:|"]
     for name, (function, _) in float_sweeps.FUNCTIONS.items():
@@ -127,7 +145,7 @@ def beside_mpyc() -> list[str]:
 
 
 def main() -> None:
-    for section in (costs, functions, beside_mpyc):
+    for section in (costs, gains, functions, beside_mpyc):
         rewrite("floats.md", section.__name__, section())
 
 

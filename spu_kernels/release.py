@@ -1,3 +1,3 @@
 """The release. Parties compare it, since another may compile a program differently."""
 
-RELEASE = "0.2.0"
+RELEASE = "0.3.0"
