@@ -8,6 +8,7 @@ from hal.core import check, levels
 from hal.core.context import Context, Settings
 from hal.core.encoding import decode, encode, full, is_whole, natural_scale, ring_of, to_secret
 from hal.core.formats import Format
+from hal.core.overloads import call_within
 from hal.core.reference import apply_elementwise, evaluate_public, modelled
 from hal.core.value import BOOL, INDEX, REAL, Value, assume, full_bounds, public, secret
 from hal.ops import *  # noqa: F403

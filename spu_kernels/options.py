@@ -12,7 +12,6 @@ from protocols.registry import PROTOCOLS
 from protocols.ring.threads import usable_cores
 from spu_kernels.machine import default_memory
 
-MANY, SMALL = 64, 1 << 12  # arrays are stacked if there are so many alike, of so many elements at most
 _DEFAULT_FRACTION_BITS = {64: 18, 128: 26}
 _MIN_FRACTION_BITS = 8
 _MAX_THREADS = 4096

@@ -37,7 +37,9 @@ def scope_batched_branches(scope: str) -> None:
             rules[jax.lax.cond_p] = scoped(rules[jax.lax.cond_p])
 
 
-def part_of(jaxpr: Any, arguments: Sequence[Any], equations: Sequence[Any], results: Sequence[Any]) -> Any:
-    """A jaxpr of some of its equations."""
-    unnamed = getattr(jaxpr.debug_info, "with_unknown_names", lambda: None)()
+def jaxpr_of(
+    debug_info: Any, arguments: Sequence[Any], equations: Sequence[Any], results: Sequence[Any]
+) -> Any:
+    """A jaxpr of some equations of the one that has this `debug_info`."""
+    unnamed = getattr(debug_info, "with_unknown_names", lambda: None)()
     return Jaxpr([], list(arguments), list(results), list(equations), debug_info=unnamed)

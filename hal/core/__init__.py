@@ -8,6 +8,6 @@ from hal.core.encoding import (
 from hal.core.formats import Format
 from hal.core.reference import Operation, apply_elementwise, evaluate_public, modelled, stand_in
 from hal.core.value import (
-    BOOL, INDEX, REAL, Bounds, Notes, Value, assume, full_bounds, public, secret, uniform, within,
+    BOOL, INDEX, REAL, Bounds, Notes, Unrounded, Value, assume, full_bounds, public, secret, uniform, within,
 )  # fmt: skip
-from hal.core.overloads import overload, overloadable
+from hal.core.overloads import call_within, overload, overloadable

@@ -4,12 +4,13 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hal.core.formats import FLOAT32, PLACES, Format
-from protocols.costs import Network
+from protocols.costs import Costs, Network
 from protocols.errors import ConfigError, UnsupportedError
 from protocols.registry import PROTOCOLS
 from protocols.ring import INTEGER_RINGS, IntegerRing
@@ -72,44 +73,25 @@ class Settings:
         return round(math.ldexp(self.saturated(np.array(number), scale), scale))
 
 
-class Context:
-    """One program being recorded. A `prepared` one is planned for what it costs once its inputs are there."""
+class Recording:
+    """One program as it is recorded. A `prepared` one is planned for what it costs once its inputs exist."""
 
     def __init__(self, settings: Settings, prepared: bool = False) -> None:
-        self.settings = settings
-        self.ring = settings.ring
-        self.floating, self.format = settings.floating, FLOAT32  # of new secret real numbers
         self.graph = Graph(settings.party_count, settings.observed, prepared, settings.ring_bits // 8)
-        self.protocol = PROTOCOLS[settings.protocol](self.graph, self.ring, settings.network, settings.helper)
+        self.protocol = PROTOCOLS[settings.protocol](
+            self.graph, settings.ring, settings.network, settings.helper
+        )
         self.costs = self.protocol.costs
+        self.parameters: Sequence[Parameter] = ()
         self.evaluated: dict[Any, Any] = {}  # by operation and operands, so that a repeat costs nothing
         self.huge_publics: dict[Any, tuple[float, ...]] = {}  # see hal.core.encoding.public_huge
-        self.masks: set[Any] = set()  # by identity: the numbers that stand for booleans
-        self.parameters: Sequence[Parameter] = ()
         self.restored: dict[Any, Any] = {}  # by identity: the layout and the tensors that a value came in
-        self.tiler: Any = None  # if memory is short: what interprets a program in tiles
-        self.predicate: Any = None  # a secret boolean, inside a branch or step that may not count
-
-    @property
-    def fraction_bits(self) -> int:
-        return self.settings.fraction_bits
-
-    @contextlib.contextmanager
-    def numbers(self, floating: bool, form: Format, fraction_bits: int | None = None) -> Iterator[None]:
-        """For what is recorded inside."""
-        before = self.floating, self.format, self.settings
-        self.floating, self.format = floating, form
-        if fraction_bits not in (None, self.fraction_bits):
-            self.settings = replace(self.settings, fraction_bits=fraction_bits or 0)
-        try:
-            yield
-        finally:
-            self.floating, self.format, self.settings = before
+        self.contexts: dict[Any, Context] = {}
 
     @contextlib.contextmanager
     def thrifty(self, times: float) -> Iterator[None]:
         """What is recorded inside is planned as if traffic cost so many times as much."""
-        before, network = self.costs, self.settings.network
+        before, network = self.costs, self.costs.network
         self.protocol.plan_for(replace(network, bandwidth=network.bandwidth / times))
         self.costs = self.protocol.costs
         try:
@@ -118,12 +100,76 @@ class Context:
             self.protocol.plan_for(before.network)
             self.costs = before
 
-    def inside_floats(self, form: Format) -> contextlib.AbstractContextManager[None]:
-        """A float's significand is a fixed-point number, with places that no option changes."""
-        if not self.settings.holds(form):
-            raise UnsupportedError(f"{self.graph.source}: {TOO_WIDE}")
-        if not form.places:
-            raise UnsupportedError(
-                f"{self.graph.source}: a secret float needs a fraction: cast it to float32"
-            )
-        return self.numbers(False, form, PLACES[self.ring.bits])
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """The part of a value's type that says how to compute with it. It never changes.
+
+    An operation reads the context of its operands, and its results inherit that. So the same product is in
+    floats, in fixed point, or on a float's significand, according to the types that it is given.
+    """
+
+    recording: Recording
+    settings: Settings
+    floating: bool  # whether the secret real numbers that are made from it are floats
+    format: Format = FLOAT32  # and if so, of which format
+    predicate: Any = None  # a secret boolean, inside a branch or a step that may not count
+    tile_bytes: int | None = None  # if memory is short, what the tiles of one fusion group may take
+
+    @classmethod
+    def new(cls, settings: Settings, prepared: bool = False) -> "Context":
+        return cls(Recording(settings, prepared), settings, settings.floating).having()
+
+    def having(self, **changes: Any) -> "Context":
+        """The context of the same recording that differs in these fields. Equal contexts are one object."""
+        fields = {name: changes.get(name, getattr(self, name)) for name in _FIELDS}
+        if (key := tuple(fields.values())) not in self.recording.contexts:
+            self.recording.contexts[key] = Context(self.recording, **fields)
+        return self.recording.contexts[key]
+
+    def with_fraction_bits(self, bits: int) -> "Context":
+        return self.having(settings=replace(self.settings, fraction_bits=bits), floating=False)
+
+    def inside_floats(self, form: Format) -> "Context":
+        """That of a float's fields. Its significand is in fixed point, with places that no option changes."""
+        if form not in self._insides:
+            if not self.settings.holds(form):
+                raise UnsupportedError(f"{self.graph.source}: {TOO_WIDE}")
+            if not form.places:
+                raise UnsupportedError(
+                    f"{self.graph.source}: a secret float needs a fraction: cast it to float32"
+                )
+            inside = self.with_fraction_bits(PLACES[self.ring.bits])
+            self._insides[form] = inside.having(format=form, predicate=None, tile_bytes=None)
+        return self._insides[form]
+
+    @cached_property
+    def _insides(self) -> dict[Format, "Context"]:
+        return {}
+
+    @cached_property
+    def fixed(self) -> "Context":
+        return self.having(floating=False)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self.recording.graph
+
+    @cached_property
+    def protocol(self) -> Any:
+        return self.recording.protocol
+
+    @cached_property
+    def ring(self) -> IntegerRing:
+        return self.settings.ring
+
+    @property
+    def costs(self) -> Costs:
+        return self.recording.costs
+
+    @property
+    def fraction_bits(self) -> int:
+        return self.settings.fraction_bits
+
+
+_FIELDS = "settings", "floating", "format", "predicate", "tile_bytes"

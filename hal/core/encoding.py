@@ -115,7 +115,7 @@ def public_huge(x: Value) -> Huge:
     """
     if x.dtype != REAL:
         return ()
-    settings, known = x.context.settings, x.context.huge_publics
+    settings, known = x.context.settings, x.context.recording.huge_publics
     found: list[float] = []
     seen, pending = set(), [x.data]
     while pending:

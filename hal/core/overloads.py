@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from hal.core.context import Context
 from hal.core.formats import Format
 from hal.core.value import REAL, Value
 
@@ -30,18 +31,23 @@ def _format_for(arguments: Sequence[Any], values: Sequence[Value]) -> Format | N
     return context.format if is_open and any(map(_is_real, arguments)) else None
 
 
+def call_within(context: Context, operation: Callable[..., Any], *arguments: Any, **parameters: Any) -> Any:
+    """Calls it on values of that context. A value that it returns has the context of the first again."""
+    caller = next(x.context for x in arguments if isinstance(x, Value))
+    result = operation(*(x.within(context) if isinstance(x, Value) else x for x in arguments), **parameters)
+    return result.within(caller) if isinstance(result, Value) else result
+
+
 def overloadable(fixed: _Operation) -> _Operation:
     @functools.wraps(fixed)
     def dispatch(*arguments: Any, **parameters: Any) -> Any:
         values = [x for x in arguments if isinstance(x, Value)]
         context = values[0].context
         if form := _format_for(arguments, values):
-            with context.inside_floats(form):
-                return _OVERLOADS[fixed](*arguments, **parameters)
-        if not context.floating:
-            return fixed(*arguments, **parameters)
-        with context.numbers(False, context.format):
-            return fixed(*arguments, **parameters)
+            return call_within(context.inside_floats(form), _OVERLOADS[fixed], *arguments, **parameters)
+        if context.floating or any(x.context is not context for x in values):
+            return call_within(context.fixed, fixed, *arguments, **parameters)
+        return fixed(*arguments, **parameters)
 
     return cast(_Operation, dispatch)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,21 +22,28 @@ _OPERATOR: Callable[..., "Value"] = NotImplemented
 _Result = TypeVar("_Result")
 
 
-@dataclass
+@dataclass(eq=False)
 class Notes:
-    """What is known of how a value was made. It may save messages, and never changes a result."""
+    """Exact facts about a value, and what has been worked out from it. They save messages, and no more."""
 
     support: Sequence[np.ndarray] = ()  # along each axis, where it may be other than zero
     pieces: tuple[int, Sequence["Value"]] | None = None  # the axis along which these were joined
     marks: dict[float, "Value"] | None = None  # see hal.core.levels
-    unrounded: tuple["Value", Any] | None = None  # a value and a factor, whose product it is
     truth: "Value | None" = None  # the boolean that it was cast from
     bits: "Value | None" = None
     top_bit: "Value | None" = None
     bit_recipe: Callable[[int], "Value"] | None = None  # a cheaper way to so many of its low bits
-    maximum_of: tuple[Secret, Shape] | None = None
-    peak: tuple[Shape, int] | None = None  # its maximum along the axes that have length 1 in this shape
     results: dict[Hashable, Any] = field(default_factory=dict)  # see Value.once
+
+
+class Unrounded(NamedTuple):
+    """A fixed-point number before it was rounded: a secret times a public factor.
+
+    A further public factor joins that one, so that a chain of them is rounded once, at its end.
+    """
+
+    secret: "Value"
+    factor: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +62,7 @@ class Value:
     bounds: Bounds = (0, 1)
     huge: Huge = ()  # the levels that may occur, in order: see hal.ops.infinity
     zero_is_exact: bool = False  # it derives from the exp of a mask, so a zero is no underflow
+    unrounded: Unrounded | None = None
     shadow: Any = None  # see hal.core.check
     notes: Notes = field(default_factory=Notes)
 
@@ -104,8 +112,16 @@ class Value:
     @property
     def identity(self) -> tuple[Any, ...]:
         """Equal for two handles on one value. The observer makes new handles, and must change no cost."""
-        data = self.data if self.is_secret else self
+        data = self.data if self.is_secret else self.notes
         return data, self.dtype, self.scale, self.bounds, self.zero_is_exact, self.shadow is None
+
+    def within(self, context: Context) -> "Value":
+        """The same value, typed for another context of its recording."""
+        if context is self.context:
+            return self
+        twin = object.__new__(Value)  # several times quicker than `replace`
+        twin.__dict__.update(self.__dict__, context=context)
+        return twin
 
     def __repr__(self) -> str:
         return f"<{'secret' if self.is_secret else 'public'} {self.dtype}{list(self.shape)}>"
@@ -124,7 +140,8 @@ class Value:
         """`function(self, *parameters)`, which is recorded the first time only."""
         if (key := (function, *parameters)) not in self.notes.results:
             self.notes.results[key] = function(self, *parameters)
-        return self.notes.results[key]
+        result: Any = self.notes.results[key]
+        return result.within(self.context) if isinstance(result, Value) else result  # type: ignore[return-value]
 
 
 @dataclass(eq=False)
@@ -149,6 +166,10 @@ class Float(Secret):
 
     def __post_init__(self) -> None:
         super().__init__(self.significand.data.ring, self.significand.shape)
+        inside = self.significand.context.inside_floats(self.format)
+        fields = [x.within(inside) for x in self.fields]
+        self.significand, self.exponent, self.negative, self.zero, self.infinite, self.nan = fields
+        self.exact = None if self.exact is None else self.exact.within(inside)
 
     @classmethod
     def of(cls, fields: Sequence[Value], form: Format, is_rounded: bool = False, **more: Any) -> "Float":
@@ -158,11 +179,6 @@ class Float(Secret):
     @property
     def fields(self) -> list[Value]:
         return [self.significand, self.exponent, self.negative, self.zero, self.infinite, self.nan]
-
-    @property
-    def latest(self) -> "Float":
-        """Once it has been rounded, as for a comparison, that is its value: x - x.min() is not negative."""
-        return self.results.get("rounded", self)
 
     @property
     def value(self) -> Value:

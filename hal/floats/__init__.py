@@ -1,7 +1,7 @@
 """Secret floating point, written on fixed-point numbers and integers so that every protocol has it.
 
 docs/floats.md gives the method. Importing this package overloads the HAL's operations for floats. Its
-functions run within `Context.inside_floats`, and the observer follows only the operations that call them.
+functions take values of `Context.inside_floats`, and the observer follows only the operations that call them.
 """
 
 from hal.floats import arithmetic, comparison, conversion, matrices, movement, sums

@@ -37,8 +37,8 @@ def _as_float(x: Value, form: Format) -> Value:
 
 def in_range_of(x: Value, form: Format) -> Value:
     """A float, as it is, in a format that has the same places."""
-    with x.context.inside_floats(form):
-        return check.observe(number_of(x).value, np.copy, [x])
+    number = number_of(x.within(x.context.inside_floats(form)))
+    return check.observe(number.value.within(x.context), np.copy, [x])
 
 
 @overload(as_number)
@@ -68,9 +68,8 @@ def as_fixed(x: Value) -> Value:
     context, scale = x.context, x.context.fraction_bits
 
     def operation(x: Value) -> Value:
-        with context.inside_floats(x.data.format):
-            result = fixed_point(number_of(x), scale, context.ring.bits - 2 - scale)[0]
-        return ops.encoded(result, scale=scale)
+        result = fixed_point(x.data, scale, context.ring.bits - 2 - scale)[0]
+        return ops.encoded(result.within(context), scale=scale)
 
     return apply_elementwise(operation, np.positive, [x]) if x.format else x
 

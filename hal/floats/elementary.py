@@ -37,9 +37,16 @@ def fit_at(x: Value, function: Function, low: float, high: float) -> Value:
 
 def curve(value: Value, function: Function, low: float, high: float) -> Value:
     """A smooth, positive function of a float. Outside its interval the result is arbitrary."""
-    x, _ = fixed_point(number_of(value), places(value) + 2, math.ceil(math.log2(max(-low, high))) + 1)
+    return curve_and_beyond(value, function, low, high)[0]
+
+
+def curve_and_beyond(value: Value, function: Function, low: float, high: float) -> tuple[Value, Value]:
+    """The same, and for a float that is not negative, whether it is above the interval."""
+    whole_bits = math.ceil(math.log2(max(-low, high))) + 1
+    x, is_large = fixed_point(number_of(value), places(value) + 2, whole_bits)
     samples = function(np.linspace(low, high, 257))
-    return fields.from_range(fit_at(x, function, low, high), samples.min(), samples.max()).value
+    result = fields.from_range(fit_at(x, function, low, high), samples.min(), samples.max())
+    return result.value, is_large ^ (x > high)
 
 
 def exponential(x: Float, doublings: int = 0, base_two: bool = False) -> Value:

@@ -72,8 +72,8 @@ def number_of(x: Any, like: Value | None = None) -> Float:
         x = full(like.context, like.shape, x, REAL)
     form = x.context.format
     if not x.format:
-        return x.once(_from_fixed if x.is_secret else _from_public, form).latest
-    number = x.data.latest
+        return x.once(_from_fixed if x.is_secret else _from_public, form)
+    number = x.data
     if x.format == form:
         return number
     return limited(replace(number, format=form, is_rounded=False, origin=None, results={}))

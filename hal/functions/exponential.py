@@ -60,10 +60,7 @@ def _decay(x: Value) -> Value | None:
 @ops.elementwise(np.exp)
 def exp(x: Value) -> Value:
     result = _decay(x) if x.bounds[1] <= 0 else None
-    result = replace(exponential(x) if result is None else result, zero_is_exact=min(x.huge, default=0) < 0)
-    if x.notes.peak and not x.notes.peak[1]:
-        result.notes.peak = x.notes.peak[0], 1
-    return result
+    return replace(exponential(x) if result is None else result, zero_is_exact=min(x.huge, default=0) < 0)
 
 
 @ops.elementwise(np.exp2)

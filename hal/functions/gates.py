@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,8 @@ _REACH = np.arange(-32, 32, 1 / 16)
 _SATURATED = 2.0**-40  # how near a gate must be to its limits at the ends of that
 
 
-class Gate(NamedTuple):
+@dataclass(frozen=True)
+class Gate:
     """offset + factor * step(polynomial(x)), for tanh, erf or their kin."""
 
     step: Callable[[np.ndarray], np.ndarray]
@@ -29,7 +30,7 @@ class Gate(NamedTuple):
         return self.offset + self.factor * self.step(np.polynomial.polynomial.polyval(x, self.polynomial))
 
     def times(self, constant: float) -> "Gate":
-        return self._replace(offset=self.offset * constant, factor=self.factor * constant)
+        return replace(self, offset=self.offset * constant, factor=self.factor * constant)
 
 
 @functools.lru_cache(64)

@@ -85,7 +85,7 @@ def root(x: Value, exponent: float, parity: int = 0, factor: float = 1.0, extra:
     With no parity, so does a negative x.
     """
     context, step = x.context, 2 if abs(exponent) == 0.5 else 1
-    total, pending = x.notes.unrounded or (x, None)
+    total, pending = x.unrounded or (x, None)
     if step == 2 and isinstance(pending, np.ndarray) and pending.size == 1 and 0 < pending.item() < 1:
         # The root of a mean is that of the sum, times a constant.
         factor *= math.sqrt(pending.item() if exponent > 0 else 1 / pending.item())

@@ -3,7 +3,6 @@
 Dividing by a secret power of two brings any data near 1, and there most of a word can be fraction bits.
 """
 
-import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,9 +19,8 @@ def fine_bits(context: Context) -> int:
     return max(_FINE_BITS[context.ring.bits], context.fraction_bits)
 
 
-def finer(context: Context) -> contextlib.AbstractContextManager[None]:
-    """Whatever is recorded inside has `fine_bits` fraction bits."""
-    return context.numbers(False, context.format, fine_bits(context))
+def finer(context: Context) -> Context:
+    return context.with_fraction_bits(fine_bits(context))
 
 
 def _trailing(x: Value, ndim: int) -> Value:

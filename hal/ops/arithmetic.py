@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hal.core import REAL, Bounds, Notes, Value, check, levels, overloadable, public, secret
+from hal.core import REAL, Bounds, Unrounded, Value, check, levels, overloadable, public, secret
 from hal.core.encoding import (
     MAX_LEVELS,
     aligned,
@@ -53,17 +53,14 @@ def add_numbers(x: Value, y: Value) -> Value:
     x, y = aligned([x, y])
     bounds = x.bounds[0] + y.bounds[0], x.bounds[1] + y.bounds[1]
     total = secret(x.context, x.context.protocol.add(x.data, y.data), x.dtype, x.scale, bounds)
-    total.notes.unrounded = unrounded
-    return total
+    return replace(total, unrounded=unrounded) if unrounded else total
 
 
-def _unrounded_sum(x: Value, y: Value) -> tuple[Value, np.ndarray] | None:
+def _unrounded_sum(x: Value, y: Value) -> Unrounded | None:
     """For a mean plus a constant, as under the root of a normalisation: the constant can join the sum."""
-    if not (
-        x.notes.unrounded and y.is_constant and compact(y.data).size == 1 and x.scale == natural_scale(y)
-    ):
+    if not (x.unrounded and y.is_constant and compact(y.data).size == 1 and x.scale == natural_scale(y)):
         return None
-    total, factor = x.notes.unrounded
+    total, factor = x.unrounded
     if (
         isinstance(factor, Tensor)
         or factor.size != 1
@@ -76,7 +73,7 @@ def _unrounded_sum(x: Value, y: Value) -> tuple[Value, np.ndarray] | None:
     if max(map(abs, bounds)) > x.context.settings.limit(total.scale):
         return None
     data = x.context.protocol.add(total.data, ring_constant(x.context, step, x.shape))
-    return secret(x.context, data, REAL, total.scale, bounds), factor
+    return Unrounded(secret(x.context, data, REAL, total.scale, bounds), factor)
 
 
 @elementwise(np.subtract)
@@ -149,18 +146,25 @@ def _times_public(x: Value, factor: Value) -> Value:
         return x if _is_constant(factor, 1) else -x
     if x.huge or _too_large(factor).any():
         return _times_levels(x, factor)
-    if is_whole(factor):
+    unrounded = None if context.settings.exact_truncation else x.unrounded
+    if is_whole(factor) and not (unrounded and _has_a_factor(x, unrounded)):
         return product(x, factor)
 
     scale = max(x.scale, context.fraction_bits)
     if x.scale == 0 and max(map(abs, x.bounds)) <= 1:  # rounding the factor is as good, and needs no opening
         return product(x, factor)
     steps = [factor.data, np.asarray(2.0 ** (scale - x.scale))]
-    if x.notes.unrounded and not context.settings.exact_truncation:  # round once, not twice
-        x, earlier = x.notes.unrounded
-        steps.append(earlier)
+    if unrounded:
+        x = unrounded.secret.within(context)
+        steps.append(unrounded.factor)
     combined = map_public(context, lambda *each: math.prod(each[1:]) * each[0], x.shape, *steps)
     return _times_factor(x, compact(combined) if isinstance(combined, np.ndarray) else combined, scale)
+
+
+def _has_a_factor(x: Value, unrounded: Unrounded) -> bool:
+    """Whether it was scaled by a public number, and not merely cut to fewer fraction bits."""
+    cut = 2.0 ** (x.scale - unrounded.secret.scale)
+    return isinstance(unrounded.factor, Tensor) or bool(np.any(unrounded.factor != cut))
 
 
 def _too_large(factor: Value) -> np.ndarray:
@@ -205,7 +209,7 @@ def _times_factor(x: Value, factor: Data, scale: int, exact: bool = False) -> Va
         largest = max(map(abs, x.bounds))
         data = protocol.add(protocol.truncate(x.data, fraction, exact), times_whole())
         result = secret(context, data, REAL, scale, (-largest, largest) if is_small else None)
-        return replace(result, notes=Notes(unrounded=(x, factor))) if is_small and not exact else result
+        return replace(result, unrounded=Unrounded(x, factor)) if is_small and not exact else result
 
     factor = np.nan_to_num(factor)
     ends = factor.min(initial=np.inf if factor.size else 0), factor.max(initial=-np.inf if factor.size else 0)
@@ -221,7 +225,7 @@ def _times_factor(x: Value, factor: Data, scale: int, exact: bool = False) -> Va
     if ends[0] < 0 or ends[1] >= 1:
         data = protocol.add(data, times_whole())
     result = secret(context, data, REAL, scale, bounds)
-    return result if exact else replace(result, notes=Notes(unrounded=(x, factor)))
+    return result if exact else replace(result, unrounded=Unrounded(x, factor))
 
 
 def _fraction_places(factor: np.ndarray, most: int) -> int:

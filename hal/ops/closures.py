@@ -48,11 +48,18 @@ class Closure:
 
     def enter(self, layouts: Sequence[Layout] = ()) -> tuple[Routine, Values, Values]:
         """A new routine, the closure's values in it, and its further arguments."""
-        routine = Routine(self._outer.settings, [*(layout for _, layout in self.operands), *layouts])
-        context, inside = routine.context, dict(zip(self._passed, routine.arguments))
-        context.graph.source = self._outer.graph.source
-        context.floating, context.format = self._outer.floating, self._outer.format
-        context.parameters, context.tiler = self._outer.parameters, self._outer.tiler
-        context.predicate = inside.get(self._outer.predicate)
-        values = [inside[x] if x in inside else public(context, x.data, x.dtype) for x in self._values]
-        return routine, values, routine.arguments[len(self._passed) :]
+        outer = self._outer
+        routine = Routine(outer.settings, [*(layout for _, layout in self.operands), *layouts])
+        inside = dict(zip(self._passed, routine.arguments))
+        context = routine.context = routine.context.having(
+            floating=outer.floating,
+            format=outer.format,
+            predicate=inside.get(outer.predicate),
+            tile_bytes=outer.tile_bytes,
+        )
+        context.graph.source, context.recording.parameters = outer.graph.source, outer.recording.parameters
+        values = [
+            inside[x].within(context) if x in inside else public(context, x.data, x.dtype)
+            for x in self._values
+        ]
+        return routine, values, [x.within(context) for x in routine.arguments[len(self._passed) :]]

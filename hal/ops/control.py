@@ -1,6 +1,5 @@
 """Loops and branches whose bodies are recorded once, and run as often as public values say."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -20,15 +19,9 @@ Body = Callable[[Context, Values, Values, Values], tuple[Values, Values]]
 Branch = Callable[[Context, Values], Values]
 
 
-@contextlib.contextmanager
-def under(predicate: Value) -> Iterator[None]:
+def under(context: Context, predicate: Value) -> Context:
     """For work that is done regardless, but that counts only if a secret predicate holds."""
-    context, outer = predicate.context, predicate.context.predicate
-    context.predicate = predicate if outer is None else outer & predicate
-    try:
-        yield
-    finally:
-        context.predicate = outer
+    return context.having(predicate=predicate if context.predicate is None else context.predicate & predicate)
 
 
 def _next_layout(start: Value, before: Value, after: Value) -> Layout | None:

@@ -47,7 +47,7 @@ class Layout(NamedTuple):
         if not x.is_secret:
             return cls(x.shape, x.dtype)
         if x.format:
-            number, observed = x.data.latest, x.shadow is not None
+            number, observed = x.data, x.shadow is not None
             ready = all(cls.of(field).ready for field in number.fields if field.is_secret)
             layout = cls.of(number.significand)._replace(ready=ready, observed=observed)
             return layout._replace(format=x.format, rounded=number.is_rounded).spanning(*layout.bounds)
@@ -138,12 +138,11 @@ def export(x: Value, layout: Layout) -> list[Any]:
     context = x.context
     if not layout.is_secret:
         return [x.data]
-    if (came := context.restored.get(x.identity)) and came[0] == layout:
+    if (came := context.recording.restored.get(x.identity)) and came[0] == layout:
         return list(came[1])
     if layout.format:
         x = as_float(x, layout.format)
-        with context.inside_floats(layout.format):
-            parts = list(itertools.chain(*map(export, x.data.latest.fields, layout.fields())))
+        parts = list(itertools.chain(*map(export, x.data.fields, layout.fields())))
     else:
         x = to_secret(rescale(x, scale=layout.scale) if x.scale > layout.scale else x, layout.scale)
         if layout.bounds != ring_bounds(context.settings) and not within(x.bounds, layout.bounds):
@@ -159,18 +158,18 @@ def by_field(layout: Layout, parts: Sequence[Any]) -> list[Held]:
 
 def restore(context: Context, layout: Layout, tensors: Sequence[Tensor]) -> Value:
     if not layout.is_secret:
-        context.huge_publics[tensors[0]] = layout.huge
+        context.recording.huge_publics[tensors[0]] = layout.huge
         return public(context, tensors[0], layout.dtype)
     parts, shadow = (tensors[:-1], tensors[-1]) if layout.observed else (tensors, None)
     if layout.format:
-        with context.inside_floats(layout.format):
-            fields = [restore(context, *each) for each in zip(layout.fields(), by_field(layout, parts))]
-        x = Float.of(fields, layout.format, layout.rounded).value
+        inside = context.inside_floats(layout.format)
+        fields = [restore(inside, *each) for each in zip(layout.fields(), by_field(layout, parts))]
+        x = Float.of(fields, layout.format, layout.rounded).value.within(context)
     else:
         data = context.protocol.from_parts(ring_of(context.settings, layout.dtype), parts)
         x = secret(context, data, layout.dtype, layout.scale, layout.bounds, layout.huge)
     x = replace(x, shadow=shadow)
-    context.restored[x.identity] = layout, tensors
+    context.recording.restored[x.identity] = layout, tensors
     return x
 
 
@@ -183,7 +182,7 @@ class Routine:
     """A function of values as a program of its own: compute results from `arguments`, then `finish`."""
 
     def __init__(self, settings: Settings, layouts: Sequence[Layout], prepared: bool = False) -> None:
-        self.context = context = Context(settings, prepared)
+        self.context = context = Context.new(settings, prepared)
         self._tensors = [
             [context.graph.argument(x.shape, *each) for each in zip(x.holders(context), x.masks(context))]
             for x in layouts

@@ -48,7 +48,7 @@ def top_k(x: Value, k: int, smallest: bool = False) -> tuple[Value, Value]:
     if x.is_secret and x.shape[0] and k == 1:
         winner = tournament(x, [1], smallest)
         return winner.value()[:, None], winner.index()[:, None]
-    with x.context.thrifty(_THRIFT):
+    with x.context.recording.thrifty(_THRIFT):
         [values], positions = _by_groups(x, [x], k, smallest)
         return values, positions
 

@@ -12,8 +12,8 @@ import numpy as np
 import hal
 from protocols.errors import ConfigError
 from protocols.runtime import Shape, compact
+from spu_kernels.compiler.arrays import ArrayType
 from spu_kernels.dask.sealing import Key, Seal
-from spu_kernels.frontend.arrays import ArrayType
 from spu_kernels.runtime.engine import Engine, Stored
 from spu_kernels.runtime.shared import Shared
 

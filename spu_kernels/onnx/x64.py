@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax.interpreters import ad, batching, mlir
 
 from hal import Value
-from spu_kernels.frontend.interpreter import interpret
-from spu_kernels.frontend.rules import SHORTCUTS
+from spu_kernels.compiler.lowering.interpreter import interpret
+from spu_kernels.compiler.rules import SHORTCUTS
 from spu_kernels.versions import Primitive, enable_x64
 
 

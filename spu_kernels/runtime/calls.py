@@ -10,17 +10,13 @@ import numpy as np
 import hal
 from protocols.errors import Error, UnsupportedError, also
 from protocols.runtime import Source
-from spu_kernels.frontend.compiler import compile_jaxpr
-from spu_kernels.frontend.fingerprint import Fingerprint, fingerprint
-from spu_kernels.frontend.repeats import rolling
-from spu_kernels.frontend.repeats.equations import Flat
-from spu_kernels.frontend.repeats.lanes import in_lanes
-from spu_kernels.frontend.sources import defining_line, failing_line, raised_in_library
+from spu_kernels.compiler.fingerprint import Fingerprint, fingerprint
+from spu_kernels.compiler.pipeline import Request
+from spu_kernels.compiler.sources import defining_line, failing_line, raised_in_library
 from spu_kernels.hlo.primitives import floating
-from spu_kernels.options import MANY
+from spu_kernels.options import Options
 from spu_kernels.runtime.engine import Stored
 from spu_kernels.runtime.shared import Shared, is_public_marker
-from spu_kernels.runtime.stacks import Stacking
 from spu_kernels.runtime.stock import planned_layout
 from spu_kernels.runtime.structure import ArrayType, type_of
 from spu_kernels.tables.columns import tracing_for
@@ -36,26 +32,11 @@ _NEEDS_A_VALUE = (
 )
 
 
-class Traced(NamedTuple):
-    """What is compiled for a call."""
-
-    jaxpr: Any
-    fingerprint: Fingerprint
-    source: Source
-    layouts: tuple[hal.Layout, ...]
-    stacking: Stacking
-    prepared: bool = False
-
-    def compile(self, settings: hal.Settings, memory: int | None = None) -> hal.Compiled:
-        return compile_jaxpr(
-            self.jaxpr, self.fingerprint, self.source, settings, self.layouts, self.prepared, memory
-        )
-
-
 class Call(NamedTuple):
     """A function traced on its arguments."""
 
     jaxpr: Any
+    fingerprint: Fingerprint
     operands: list[Shared]  # each once
     result_tree: Any
     result_paths: list[str]
@@ -72,37 +53,21 @@ class Call(NamedTuple):
         """Each names its leaf."""
         return [self.source._replace(operation=self.source.operation + path) for path in self.result_paths]
 
-    def to_prepare(self) -> Traced:
-        layouts = tuple(planned_layout(x._stored) for x in self.operands)
-        stacking = Stacking.none(layouts, self.result_paths)
-        return Traced(self.jaxpr, _identity(self.jaxpr), self.source, layouts, stacking, prepared=True)
+    def request(self, options: Options, prepared: bool = False) -> Request:
+        """What to compile for it."""
+        layouts = tuple(planned_layout(x._stored) if prepared else x._stored.layout for x in self.operands)
+        return Request(
+            self.jaxpr, self.fingerprint, self.source, layouts, options.settings, options.memory, prepared
+        )
 
-    def to_run(self) -> Traced:
-        jaxpr, layouts = self.jaxpr, [x._stored.layout for x in self.operands]
-        stacking, flat = Stacking.none(layouts, self.result_paths), Flat(jaxpr)
-        is_wide, is_long = len(layouts) >= 2 * MANY, rolling.weight(flat.jaxpr) >= rolling.HEAVY
-        if (is_wide or is_long) and all(x.is_secret for x in layouts) and flat.may_be_reordered:
-            if is_wide and (lanes := in_lanes(flat, layouts)):
-                jaxpr, stacking = lanes.jaxpr, Stacking(lanes.operands, lanes.results)
-            elif is_long:
-                jaxpr = rolling.rolled(flat) or jaxpr
-        return Traced(jaxpr, _identity(jaxpr), self.source, stacking.layouts(layouts), stacking)
-
-    def terms(
-        self, operation: str, traced: Traced, shared_values: str, in_the_clear: bytes
-    ) -> dict[str, str]:
+    def terms(self, operation: str, shared_values: str, in_the_clear: bytes) -> dict[str, str]:
         return {
             "operation": operation,
             "public arguments": self.public_arguments.hex(),
-            "program": traced.fingerprint.program.hex(),
+            "program": self.fingerprint.program.hex(),
             "shared values": shared_values,
             "values computed in the clear": in_the_clear.hex(),
         }
-
-
-def _identity(jaxpr: Any) -> Fingerprint:
-    # The flag changes what JAX's generator gives, and so the public values folded into a schedule.
-    return fingerprint((jaxpr, jax.config.values["jax_threefry_partitionable"]))
 
 
 def placeholder(leaf: Any, name: str, settings: hal.Settings) -> Shared:
@@ -140,6 +105,8 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         raise _explained(error, function, operands) from None
     return Call(
         jaxpr,
+        # The flag changes what JAX's generator gives, and so the public values folded into a schedule.
+        fingerprint((jaxpr, jax.config.values["jax_threefry_partitionable"])),
         operands,
         result_trees[0],
         result_trees[1],

@@ -10,13 +10,13 @@ import numpy as np
 import hal
 from hal.core.encoding import shadow_of
 from hal.ops import boundary, reserving
+from hal.ops.stacking import Stacking
 from protocols.errors import UnsupportedError
 from protocols.ring import threads
 from protocols.runtime import Conversation, Material, Program, Seat, Source, Terms, Transport, compact
 from protocols.transports.simulator import Simulator
 from spu_kernels.options import Options
 from spu_kernels.runtime.relayed import class_name, relayed
-from spu_kernels.runtime.stacks import Stacking
 
 Helds = Mapping[int, Sequence[hal.Held]]  # by rank, then by value
 
@@ -62,7 +62,7 @@ class Engine:
         self.judge: Callable[..., None] = hal.check.verdict
         self.session: Any = None  # in which its values' own methods run
         self._serials = itertools.count()
-        self.context = context = hal.Context(self.settings)
+        self.context = context = hal.Context.new(self.settings)
         self._kept: dict[int, dict[str, Any]] = {}
         if kept := context.protocol.set_up():
             program = Program(context.graph, [], list(kept.values()))

@@ -10,7 +10,7 @@ import hal
 from hal.ops import boundary
 from hal.ops.tiles import Whole
 from protocols.runtime import Terms
-from spu_kernels.frontend.arrays import ArrayType, to_hal
+from spu_kernels.compiler.arrays import ArrayType, to_hal
 from spu_kernels.options import Options
 from spu_kernels.runtime import structure
 from spu_kernels.runtime.engine import Engine, Stored

@@ -8,7 +8,7 @@ import numpy as np
 
 from protocols.errors import needing_extra
 from protocols.runtime import Terms
-from spu_kernels.frontend.arrays import from_hal, is_key
+from spu_kernels.compiler.arrays import from_hal, is_key
 from spu_kernels.runtime.engine import Engine, Stored
 from spu_kernels.runtime.pieces import piece_size, places, reshaped
 from spu_kernels.runtime.shared import Shared

@@ -14,14 +14,14 @@ import numpy as np
 
 from protocols.errors import PartyError, UnsupportedError, needing_extra
 from protocols.runtime import Program, Traffic, Transport
-from spu_kernels.frontend.tiling.tiler import is_small
+from spu_kernels.compiler import pipeline
+from spu_kernels.compiler.specialisation import SpecialisationCache
 from spu_kernels.hlo.primitives import for_revealing
 from spu_kernels.options import Options, whole_number
 from spu_kernels.runtime import intersecting, pieces, storage, structure
-from spu_kernels.runtime.calls import Traced, placeholder, trace
+from spu_kernels.runtime.calls import placeholder, trace
 from spu_kernels.runtime.dry import DryEngine, StandIns
 from spu_kernels.runtime.engine import Engine, Job, digest
-from spu_kernels.runtime.families import Families
 from spu_kernels.runtime.revealing import open_values, with_frames
 from spu_kernels.runtime.shared import Shared
 from spu_kernels.runtime.stock import MAX_RUNS, Stock
@@ -62,7 +62,7 @@ class Session:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._stock = engine, Stock(engine)
-        self._families = Families(engine.settings)
+        self._cache = SpecialisationCache()
         self._in_use = threading.RLock()
         engine.session = self
 
@@ -175,17 +175,15 @@ class Session:
         engine, call = self._engine, trace(function, args, kwargs, self._engine.options.ring)
         operands, types = [x._stored for x in call.operands], call.result_types
         named = engine.identify(operands)
-        traced = call.to_prepare() if self._stock else None
-        run = self._stock.take(traced.fingerprint.program, operands) if traced else None
-        if traced and run:
-            job = Job(run.plan.compiled, traced.stacking, materials=run.materials)
+        if run := self._stock.take(call.fingerprint.program, operands):
+            job = run.plan.job._replace(materials=run.materials)
             operands = self._stock.arguments(run, operands)
         else:
-            traced = call.to_run()
-            job = self._bind(traced)
+            (compiled, stacking, _), parameters = self._cache.bind(call.request(engine.options))
+            job = Job(compiled, stacking, parameters)
         for listener in run_listeners:
             listener(job.compiled.program, engine.options)
-        terms = call.terms("run", traced, named, job.digest) | {"prepared run": str(run and run.serial)}
+        terms = call.terms("run", named, job.digest) | {"prepared run": str(run and run.serial)}
         results = engine.run(terms, job, operands, call.result_sources)
         return jax.tree.unflatten(call.result_tree, map(Shared, types, results))
 
@@ -206,17 +204,16 @@ class Session:
         args, kwargs = jax.tree_util.tree_map_with_path(stand_in, (args, kwargs))
         call = trace(function, args, kwargs, engine.options.ring)
         named = engine.identify([x._stored for x in call.operands if x._stored.engine])
-        traced = call.to_prepare()
         if not count:
-            return self._stock.drop(traced.fingerprint.program)
-        compiled = traced.compile(engine.settings, engine.options.memory)
-        terms = call.terms("prepare", traced, named, compiled.program.digest)
+            return self._stock.drop(call.fingerprint.program)
+        job = Job(*pipeline.compile_once(call.request(engine.options, prepared=True))[:2])
+        terms = call.terms("prepare", named, job.digest)
         unseen = {id(x): x._stored for x in call.operands}
         arguments = [
             [unseen.pop(id(leaf)) for leaf in jax.tree.leaves(argument) if id(leaf) in unseen]
             for argument in (*args, *map(kwargs.get, sorted(kwargs)))
         ]
-        self._stock.add(traced.fingerprint.program, terms, compiled, arguments, count)
+        self._stock.add(call.fingerprint.program, terms, job, arguments, count)
 
     @_one_thread
     def reveal(self, value: Any, to: str | None = None) -> Any:
@@ -249,15 +246,6 @@ class Session:
     def load(self, path: str | os.PathLike[str], like: Any = None) -> Any:
         """What `save` wrote, in this session or an earlier one. `like` is as for `input`."""
         return storage.load(self._engine, Path(path), like)
-
-    def _bind(self, traced: Traced) -> Job:
-        """A program in tiles is compiled for its own constants."""
-        memory = self._engine.options.memory
-        if is_small(traced.jaxpr, memory, self._engine.settings.floating):
-            job = self._families.bind(traced)
-            if job.compiled.program.fits(memory):
-                return job
-        return Job(traced.compile(self._engine.settings, memory), traced.stacking)
 
     def _fail(self, error: BaseException) -> None:
         # Any other message might quote a secret.

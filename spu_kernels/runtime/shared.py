@@ -10,7 +10,7 @@ import numpy as np
 
 from protocols.errors import UnsupportedError, also
 from protocols.runtime import Shape
-from spu_kernels.frontend.arrays import ArrayType
+from spu_kernels.compiler.arrays import ArrayType
 from spu_kernels.runtime.engine import Stored, digest
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from spu_kernels.compiler import pipeline
 from spu_kernels.options import Options
 from spu_kernels.report.cost import Cost
 from spu_kernels.report.profile import Run
@@ -51,5 +52,4 @@ def cost(function: Callable[..., Any], /, *args: Any, prepared: bool = False, **
     stand_in = functools.partial(placeholder, settings=parsed.settings)
     args, kwargs = with_secrets(args, {}, lambda *named: list(map(stand_in, *named)))
     call = trace(function, args, kwargs, parsed.ring)
-    traced = call.to_prepare() if prepared else call.to_run()
-    return Cost([Run(traced.compile(parsed.settings, parsed.memory).program, parsed)])
+    return Cost([Run(pipeline.compile_once(call.request(parsed, prepared)).compiled.program, parsed)])

@@ -20,7 +20,7 @@ import hal
 from hal.ops import reserving
 from protocols.errors import ConfigError
 from protocols.runtime import Conversation, Material, Seat, Terms, frame_sizes
-from spu_kernels.runtime.engine import Engine, Helds, Stored
+from spu_kernels.runtime.engine import Engine, Helds, Job, Stored
 
 MAX_BYTES = 4 << 30  # of material, at each party
 MAX_RUNS = 100_000  # in one call
@@ -29,7 +29,7 @@ MAX_RUNS = 100_000  # in one call
 class Plan(NamedTuple):
     """What some prepared runs have in common."""
 
-    compiled: hal.Compiled
+    job: Job
     layouts: Sequence[hal.Layout]
     bound: Mapping[int, tuple[Hashable, Stored]]  # by position: the serial of the value, and it in its layout
     reserved: Sequence[Sequence[int]]  # the positions of the leaves of each other argument
@@ -78,20 +78,17 @@ class Stock:
         """A forked process finds none: its parent will use them."""
         return self._by_process[os.getpid()]
 
-    def __bool__(self) -> bool:
-        return any(self._runs.values())
-
     def add(
         self,
         key: Hashable,
         terms: Terms,
-        compiled: hal.Compiled,
+        job: Job,
         arguments: Sequence[Sequence[Stored]],
         count: int,
     ) -> None:
         """`arguments` has the leaves of each. One that belongs to no engine stands for a value to come."""
-        self._require_room(count, _most_received(compiled), "at least")
-        plan = self._plan(compiled, arguments)
+        self._require_room(count, _most_received(job.compiled), "at least")
+        plan = self._plan(job, arguments)
         runs = self._make(terms, plan, 1)
         outside = {id(_owner(a)) for _, x in plan.bound.values() for a in _arrays(list(x.held.values()))}
         sizes = self._engine.poll(terms, "prepare", lambda party: str(self._size(runs[0], party, outside)))
@@ -150,7 +147,7 @@ class Stock:
         )
         return list((ready | dict(zip(moving, moved))).values())
 
-    def _plan(self, compiled: hal.Compiled, arguments: Sequence[Sequence[Stored]]) -> Plan:
+    def _plan(self, job: Job, arguments: Sequence[Sequence[Stored]]) -> Plan:
         values = [x for leaves in arguments for x in leaves]
         layouts, positions = list(map(planned_layout, values)), iter(range(len(values)))
         groups = [[next(positions) for _ in leaves] for leaves in arguments]
@@ -162,7 +159,7 @@ class Stock:
         )
         reserved = [[i for i in group if i in masked and i not in bound] for group in groups]
         return Plan(
-            compiled,
+            job,
             layouts,
             {i: (values[i].serial, x) for i, x in bound.items()},
             list(filter(None, reserved)),
@@ -180,7 +177,8 @@ class Stock:
                 made = (yield from reserve.run(seat, [])) if reserve else []
                 helds.update(zip(reserved, made[::2]))
                 run.seeds[seat.rank] = dict(zip(reserved, made[1::2]))
-                run.materials[seat.rank] = yield from plan.compiled.prepare(seat, list(helds.values()))
+                stacks = plan.job.stacking.stack(list(helds.values()))
+                run.materials[seat.rank] = yield from plan.job.compiled.prepare(seat, stacks)
 
         engine.converse({**terms, "runs": str(count)}, prepare)
         return runs

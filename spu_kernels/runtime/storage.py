@@ -15,7 +15,7 @@ import hal
 from hal.core.encoding import ring_of
 from hal.ops.boundary import Saved
 from protocols.errors import ConfigError, UnsupportedError
-from spu_kernels.frontend.arrays import ArrayType, format_of, hal_dtype, hal_shape, is_key
+from spu_kernels.compiler.arrays import ArrayType, format_of, hal_dtype, hal_shape, is_key
 from spu_kernels.runtime import structure
 from spu_kernels.runtime.engine import Engine, digest
 from spu_kernels.runtime.share_file import ShareFile

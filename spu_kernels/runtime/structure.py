@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from protocols.errors import ConfigError, Error, RangeError, UnsupportedError
-from spu_kernels.frontend.arrays import ArrayType
+from spu_kernels.compiler.arrays import ArrayType
 from spu_kernels.tables.columns import Column, Rows
 from spu_kernels.tables.kinds import Kind
 from spu_kernels.tables.table import Table

@@ -10,9 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from protocols.errors import UnsupportedError
-from spu_kernels.frontend.disclosure import live_equations, primitives_of
-from spu_kernels.frontend.interpreter import CALLS
-from spu_kernels.frontend.sources import user_line
+from spu_kernels.compiler.jaxprs import CALLS, live, primitives_of
+from spu_kernels.compiler.sources import user_line
 from spu_kernels.versions import ClosedJaxpr, Literal
 
 Axes = frozenset[int] | None  # those that run over the rows; None for a value that depends on no secret
@@ -41,7 +40,7 @@ def _call(closed: Any, arguments: Sequence[Axes]) -> list[Axes]:
     def read(atom: Any) -> Axes:
         return None if isinstance(atom, Literal) else known.get(atom)
 
-    for equation in live_equations(jaxpr):
+    for equation in live(jaxpr.eqns, jaxpr.outvars):
         if any(x is not None for x in map(read, equation.invars)):
             for result, axes in zip(equation.outvars, _equation(equation, list(map(read, equation.invars)))):
                 shape = result.aval.shape

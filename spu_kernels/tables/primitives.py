@@ -1,4 +1,4 @@
-"""What tables need beyond JAX. These exist only in a secure run: see frontend/kernels/tables.py.
+"""What tables need beyond JAX. These exist only in a secure run: see compiler/lowering/kernels/tables.py.
 
 The values are pytrees of arrays whose first axis is the rows.
 """

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from protocols.errors import UnsupportedError
-from spu_kernels.frontend.interpreter import CALLS
-from spu_kernels.frontend.rules import SHORTCUTS
+from spu_kernels.compiler.jaxprs import CALLS
+from spu_kernels.compiler.rules import SHORTCUTS
 from spu_kernels.tables.columns import Rows
 from spu_kernels.versions import ClosedJaxpr, Jaxpr, Literal
 

@@ -13,10 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import source_info_util
 
-from spu_kernels.frontend.disclosure import inner_jaxprs, live_equations, primitives_of
-from spu_kernels.frontend.interpreter import CALLS
+from spu_kernels.compiler.jaxprs import CALLS, inner_jaxprs, live, primitives_of
 from spu_kernels.tables.primitives import required, step
-from spu_kernels.versions import ClosedJaxpr, Literal, part_of
+from spu_kernels.versions import ClosedJaxpr, Literal, jaxpr_of
 
 _NARROWING = "narrowing to int32"
 _TOO_WIDE = (
@@ -112,7 +111,7 @@ def _call(closed: Any, arguments: Sequence[Any]) -> list[Any]:
     def read(atom: Any) -> Any:
         return atom.val if isinstance(atom, Literal) else values[atom]
 
-    for equation in live_equations(jaxpr):
+    for equation in live(jaxpr.eqns, jaxpr.outvars):
         values.update(zip(equation.outvars, _equation(jaxpr, equation, list(map(read, equation.invars)))))
     return list(map(read, jaxpr.outvars))
 
@@ -140,7 +139,9 @@ def _equation(jaxpr: Any, equation: Any, operands: list[Any]) -> list[Any]:
             for key, each in equation.params.items()
         }
         equation = equation.replace(params=parameters)
-    return jax.core.eval_jaxpr(part_of(jaxpr, [*given], [equation], equation.outvars), (), *given.values())
+    return jax.core.eval_jaxpr(
+        jaxpr_of(jaxpr.debug_info, [*given], [equation], equation.outvars), (), *given.values()
+    )
 
 
 def _in_64_bits(equation: Any, operands: Sequence[Any]) -> list[Any]:

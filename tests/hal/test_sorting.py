@@ -11,8 +11,8 @@ from jax import lax
 import spu_kernels as sk
 from spu_kernels.versions import enable_x64
 from tests import fixed
+from tests.compiler.memory import peak_bytes
 from tests.fixed import assert_matches_jax
-from tests.frontend.memory import peak_bytes
 from tests.support import assert_close, every_protocol, grid
 
 NARROW_LINK = sk.Network(latency=0, bandwidth=1e3)  # makes even short rows shuffle

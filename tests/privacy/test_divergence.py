@@ -2,7 +2,6 @@
 
 import threading
 import time
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +12,10 @@ from jax import lax
 import spu_kernels as sk
 from protocols.runtime.streams import Streams
 from protocols.transports.rpc.transport import GrpcTransport
+from spu_kernels.compiler import pipeline
+from spu_kernels.compiler.lowering import interpreter
+from spu_kernels.compiler.lowering.loops import stepping
 from spu_kernels.deploy.cluster import loopback_addresses, trial_cluster
-from spu_kernels.frontend import compiler, interpreter
-from spu_kernels.frontend.loops import stepping
 from tests.deploy.parties import NAMES, in_threads, new_cluster
 
 X, Y = np.float32([3, 5]), np.float32([1000, 2000])
@@ -132,7 +132,7 @@ FOLDED = {
 @pytest.mark.parametrize("name", FOLDED)
 def test_everyone_stops_if_a_constant_is_folded_differently(name, odd, monkeypatch):
     """Each party compiles for itself, as on its own host."""
-    monkeypatch.setattr(compiler, "_schedules", mock.MagicMock(pop=lambda *_: None, __len__=lambda _: 0))
+    monkeypatch.setattr(pipeline, "compile_once", pipeline.compile)
     errors, revealed = play_with(odd, lambda x, y: FOLDED[name](lax.sin(jnp.float32(0)), x, y))
     assert all(isinstance(error, sk.PartyError) and "computed in the clear" in str(error) for error in errors)
     assert all(value is None for value in revealed)

@@ -11,7 +11,7 @@ from protocols.masked.parties import Parties
 from protocols.masked.reserved import Reserved
 from protocols.ring import PLANES, RING64
 from protocols.runtime import Graph
-from spu_kernels.frontend import compiler
+from spu_kernels.compiler import pipeline
 from tests import fixed
 from tests.privacy.structure import Leak
 from tests.two_party.checks import assert_independent, seed, uniform
@@ -88,7 +88,7 @@ def one_seed_for_two_arrays(monkeypatch):
 @pytest.fixture
 def recompiled():
     def forget():
-        compiler._schedules.clear()
+        pipeline.compile_once.cache_clear()
         reserving.sharing.cache_clear()
         reserving.converting.cache_clear()
 

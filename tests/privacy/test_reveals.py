@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
-from spu_kernels.frontend import disclosure
+from spu_kernels.compiler import disclosure
 from tests import fixed
 from tests.deploy.parties import in_threads, new_cluster
 from tests.fixed import assert_matches_jax

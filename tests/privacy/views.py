@@ -14,7 +14,7 @@ from protocols.runtime import executor
 from protocols.runtime.graph import Local, Send
 from protocols.runtime.streams import key_groups
 from protocols.transports import simulator
-from spu_kernels.frontend.arrays import hal_dtype
+from spu_kernels.compiler.arrays import hal_dtype
 from spu_kernels.options import Options
 from spu_kernels.runtime.engine import Engine
 from spu_kernels.runtime.sessions import Session

@@ -23,7 +23,7 @@ _REVEALERS = {
     "hal.ops.boundary",
     "hal.ordering.counting",
     "hal.ordering.quicksort",
-    "spu_kernels.frontend.control",
+    "spu_kernels.compiler.lowering.control",
 }
 
 

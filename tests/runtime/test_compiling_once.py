@@ -7,9 +7,8 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
-from spu_kernels.frontend import compiler
-from spu_kernels.frontend.repeats import rolling
-from spu_kernels.runtime import families
+from spu_kernels.compiler import ir, pipeline, specialisation
+from spu_kernels.compiler.passes import rerolling
 from tests import fixed
 from tests.deploy.parties import in_threads, new_cluster
 from tests.fixed import assert_matches_jax, run_securely
@@ -21,9 +20,8 @@ RATES = [0.1, 0.07, 0.031, 0.0123, 1e-4]
 
 @pytest.fixture
 def compilations(monkeypatch):
-    made, record = [], compiler.record
-    for module in (compiler, families):
-        monkeypatch.setattr(module, "record", lambda *args: made.append(1) or record(*args))
+    made, compile = [], pipeline.compile
+    monkeypatch.setattr(pipeline, "compile", lambda *args: made.append(1) or compile(*args))
     return made
 
 
@@ -254,14 +252,15 @@ def test_rolling_keeps_a_loop_s_wiring(step, monkeypatch):
             seen.append(x)
         return x, y, seen[::7]
 
-    monkeypatch.setattr(rolling, "HEAVY", 200)
+    monkeypatch.setattr(rerolling, "HEAVY", 200)
     x, y = np.int32([3, -5, 7]), np.int32([5, 3, -1])
-    assert "scan" in str(rolling.rolled(rolling.Flat(jax.make_jaxpr(lambda x, y: program(x, y)[:2])(x, y))))
+    flat = ir.flatten(jax.make_jaxpr(lambda x, y: program(x, y)[:2])(x, y))
+    assert "scan" in rerolling.reroll_loops(flat.typed([ir.Kind.EXACT] * 2, ir.Kind.FIXED)).primitives
     assert_close(run_securely(program, x, y), jax.jit(program)(x, y))
 
 
 def test_a_first_run_does_not_count_its_loop_s_rounds_before_it_starts(monkeypatch):
     counted = []
-    monkeypatch.setattr(families, "traffic", counted.append)
+    monkeypatch.setattr(specialisation, "traffic", counted.append)
     run_on_each(lambda x, rate: lax.fori_loop(0, 3, lambda _, x: x - rate * x, x), [0.1, 0.1])
     assert not counted

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
-from spu_kernels.frontend.loops import stepping
+from spu_kernels.compiler.lowering.loops import stepping
 from tests import fixed
 from tests.deploy.parties import in_threads, new_cluster
 from tests.privacy.views import ring_elements

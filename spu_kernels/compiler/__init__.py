@@ -1,0 +1,1 @@
+"""From a jaxpr to a schedule of messages. Start at pipeline.py."""

@@ -1,0 +1,297 @@
+"""Lowers a program: it evaluates each equation on HAL values, by the rule for its primitive and its types."""
+
+import contextlib
+import operator
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import hal
+from hal import Context, Value
+from hal.core.formats import FLOAT32
+from hal.floats.conversion import in_range_of
+from protocols.errors import UnsupportedError
+from protocols.runtime import Source, compact
+from spu_kernels.compiler.arrays import (
+    format_of,
+    from_hal,
+    hal_dtype,
+    hal_shape,
+    is_complex,
+    is_key,
+    is_narrow,
+    to_hal,
+    within_dtype,
+)  # fmt: skip
+from spu_kernels.compiler.ir import Kind, Program, flatten
+from spu_kernels.compiler.jaxprs import CALLS, primitives_of
+from spu_kernels.compiler.lowering.constants import require_encodable
+from spu_kernels.compiler.lowering.sizes import least_bytes
+from spu_kernels.compiler.parameters import NeedsConstant, admit
+from spu_kernels.compiler.passes import REWRITES, assign_kinds
+from spu_kernels.compiler.passes.tiling import split_into_tiles
+from spu_kernels.compiler.rules import (
+    COMPLEX_RULES,
+    CONSTANTS,
+    FLOAT_RULES,
+    KEY_RULES,
+    REFUSALS,
+    RULES,
+    Rule,
+    library_kernel,
+)  # fmt: skip
+from spu_kernels.compiler.sources import operation_of, user_line
+from spu_kernels.versions import Literal, enable_x64
+
+# They hand on each operand in the kind of number that it is.
+_OF_BOTH_KINDS = {
+    *("scan", "while", "cond", "custom_linear_solve", "optimization_barrier", "device_put"),
+    *("like", "table_step", "table_require", "tiles"),
+}
+_CONVERSIONS = {"with_kind", "convert_element_type", "bitcast_convert_type"}
+_MAY_UNDERFLOW = {"exp", "exp2", "logistic", "erfc", "log"}
+# Their answers depend on an integer's width by more than wrapping around.
+_NEED_WHOLE_BYTES = {
+    *("bitcast_convert_type", "clz", "mulhi", "population_count", "shift_right_logical"),
+    *("reduce_window_max", "reduce_window_min"),
+}
+_BODIES: weakref.WeakKeyDictionary[Any, dict[Any, Program]] = weakref.WeakKeyDictionary()
+
+
+def kind_of(x: Value | hal.Layout) -> Kind:
+    if not x.is_secret:
+        return Kind.PUBLIC
+    return Kind.FLOAT if x.format else Kind.FIXED if x.dtype == hal.REAL else Kind.EXACT
+
+
+def default_kind(floating: bool) -> Kind:
+    return Kind.FLOAT if floating else Kind.FIXED
+
+
+def interpret(context: Context, jaxpr: Any, arguments: Sequence[Value]) -> list[Value]:
+    """Rewrites and lowers a jaxpr within a program: a loop's body, a branch, or a kernel written in JAX."""
+    known, kinds = _BODIES.setdefault(jaxpr, {}), (*map(kind_of, arguments), default_kind(context.floating))
+    if kinds not in known:
+        known[kinds] = flatten(jaxpr).typed(kinds[:-1], kinds[-1])
+        for rewrite in REWRITES:
+            known[kinds] = rewrite(known[kinds])
+    return lower(context, known[kinds], arguments)
+
+
+def lower(context: Context, program: Program, arguments: Sequence[Value]) -> list[Value]:
+    """The results of a program that has been rewritten. It runs in tiles if the context says so."""
+    if not program.kinds:
+        program = assign_kinds(program.typed(list(map(kind_of, arguments)), default_kind(context.floating)))
+    if context.tile_bytes:
+        program = split_into_tiles(program)
+    values = dict(zip(program.arguments, arguments, strict=True))
+    values.update((x, constant(context, array, x.aval)) for x, array in program.constants.items())
+
+    def read(atom: Any) -> Value:
+        return constant(context, atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
+
+    graph, caller = context.graph, context.graph.source
+    for equation in program.equations:
+        if (line := user_line(equation)) or not caller.operation:
+            graph.source = Source(*(line or caller[:2]), operation_of(equation))
+        operands = list(map(read, equation.invars))
+        own = _context_for(context, program, equation, operands)
+        results = _evaluate_once(own, equation, [x.within(own) for x in operands])
+        for variable, x in zip(equation.outvars, results, strict=True):
+            is_promoted = program.kind(variable) == Kind.FLOAT and kind_of(x) == Kind.FIXED
+            values[variable] = hal.as_float(x, format_of(variable.aval.dtype)) if is_promoted else x
+        graph.source = caller
+    return [read(x).within(context) for x in program.results]
+
+
+def _context_for(context: Context, program: Program, equation: Any, operands: Sequence[Value]) -> Context:
+    """In which an equation computes: with floats or not as its types say, and of its widest dtype."""
+    is_mixed = equation.primitive.name in _OF_BOTH_KINDS
+    floating = context.floating if is_mixed else program.real_kind(equation) == Kind.FLOAT
+    avals = [atom.aval for atom in (*equation.invars, *equation.outvars) if hasattr(atom.aval, "dtype")]
+    formats = [x.format for x in operands if _is_unbounded(x)] or [format_of(x.dtype) for x in avals]
+    form = max(filter(None, formats), default=context.format)
+    is_same = (floating, form) == (context.floating, context.format)
+    return context if is_same else context.having(floating=floating, format=form)
+
+
+def apply(function: Callable[..., Any], *arguments: Value) -> Any:
+    """A plain JAX function of HAL values, so that a kernel can be written in JAX. Returns its pytree."""
+    context = arguments[0].context
+    is_single = (context.floating or any(x.format for x in arguments)) and context.format <= FLOAT32
+    real = jax.dtypes.canonicalize_dtype(np.float32 if is_single else np.float64)
+    examples = [jax.ShapeDtypeStruct(x.shape, real if x.dtype == hal.REAL else x.dtype) for x in arguments]
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+    return jax.tree.unflatten(jax.tree.structure(shapes), interpret(context, jaxpr, arguments))
+
+
+def apply_typed(
+    context: Context, function: Any, avals: Sequence[Any], values: Sequence[Value]
+) -> list[Value]:
+    """The leaves of `function(*values)`, where each value stands for an array of that shape and dtype."""
+    examples = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in avals]
+    return interpret(context, jax.make_jaxpr(function)(*examples), values)
+
+
+def apply_to_factors(function: Callable[..., Any], *arguments: Value) -> Value:
+    """For one that multiplies in another order than the program: no partial product of floats overflows."""
+    form = arguments[-1].format
+    if not form or form == form.unbounded:
+        return apply(function, *arguments)
+    result = apply(function, *arguments[:-1], in_range_of(arguments[-1], form.unbounded))
+    return in_range_of(result, form) if result.format else result
+
+
+def _is_unbounded(x: Value) -> bool:
+    return bool(x.format and x.format == x.format.unbounded)
+
+
+def unsupported(context: Context, reason: str) -> UnsupportedError:
+    return UnsupportedError(f"{context.graph.source}: {reason}")
+
+
+def blank(context: Context, aval: Any) -> Value:
+    return hal.full(context, hal_shape(aval.shape, aval.dtype), 0, hal_dtype(aval.dtype))
+
+
+def constant(context: Context, given: Any, aval: Any) -> Value:
+    """Equal scalars become one value, so that equations on them can be recognised as repeats."""
+    array = to_hal(given, aval.dtype)
+    if array.ndim:
+        return hal.public(context, array)
+    known = context.recording.evaluated
+    return known.setdefault(("constant", array.dtype, array.tobytes()), hal.public(context, array))
+
+
+def _evaluate_once(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
+    """An equation that repeats an earlier one, as a gradient's often do, costs nothing more."""
+    avals, name = [x.aval for x in equation.outvars], equation.primitive.name
+    if avals and not equation.effects and all(0 in getattr(aval, "shape", ()) for aval in avals):
+        return [blank(context, aval) for aval in avals]
+    if name in CALLS:
+        return _call(context, equation, operands)
+    dtypes = [atom.aval.dtype for atom in (*equation.invars, *equation.outvars)]
+    key = equation.primitive, context, *(x.identity for x in operands), *equation.params.items(), *dtypes
+    with contextlib.suppress(TypeError, KeyError):  # some parameters cannot be hashed
+        return context.recording.evaluated[key]
+    results = _evaluate(context, equation, operands, dtypes)
+    with contextlib.suppress(TypeError):
+        context.recording.evaluated[key] = results
+    return results
+
+
+def _call(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
+    """Of a library function whose kernel may decline, in favour of the function's own equations."""
+    name, kernel = equation.primitive.name, library_kernel(equation)
+    if context.recording.parameters and any(x.is_secret for x in operands):
+        admit(name, operands)
+    results = kernel and kernel(equation, *operands)
+    return results or interpret(context, equation.params[CALLS[name]], operands)
+
+
+def _rule_for(name: str, dtypes: Sequence[Any], on_floats: bool) -> Rule | None:
+    has_complex = any(map(is_complex, dtypes))
+    rule = (COMPLEX_RULES if has_complex else RULES).get(name)
+    if on_floats and not has_complex and any(map(format_of, dtypes)):
+        return FLOAT_RULES.get(name, rule)
+    return KEY_RULES.get(name, rule) if any(map(is_key, dtypes)) else rule
+
+
+def _evaluate(context: Context, equation: Any, operands: list[Value], dtypes: Sequence[Any]) -> list[Value]:
+    name, parameters = equation.primitive.name, context.recording.parameters
+    if name == "parameter":
+        parameter = parameters[equation.params["number"]]
+        return [hal.public(context, parameter, parameter.example.dtype)]
+    if name in CONSTANTS:
+        return [constant(context, CONSTANTS[name](context), equation.outvars[0].aval)]
+    if name == "tiles":  # the equations inside it are checked one by one
+        return RULES[name].kernel(context, *operands, **equation.params)
+    is_public = not any(operand.is_secret for operand in operands) and name != "with_kind"
+    context.settings.require_room(
+        least_bytes(equation, not is_public, context.floating), context.graph.source
+    )
+    rule = _rule_for(name, dtypes, context.floating and not is_public)
+    narrow = next(filter(is_narrow, dtypes), None)
+    is_plain = operands and narrow is None and all(isinstance(dtype, np.dtype) for dtype in dtypes)
+    if is_public and not (rule and rule.takes_public and is_plain):
+        return _in_the_clear(context, equation, operands)
+    if rule is None:
+        reason = REFUSALS.get(name, "compute it before the data is shared, or write it with other operations")
+        kind = "secret complex numbers" if any(map(is_complex, dtypes)) else "secret values"
+        raise unsupported(context, f"JAX's `{name}` cannot run on {kind}: {reason}")
+    if parameters and not is_public:
+        admit(name, operands)
+    if not (is_public or context.floating):
+        require_encodable(name, operands)
+    elif context.floating and name not in _OF_BOTH_KINDS | _CONVERSIONS:
+        operands = [hal.as_float(x, context.format) if kind_of(x) >= Kind.FIXED else x for x in operands]
+    if narrow is not None:
+        if name in _NEED_WHOLE_BYTES or (name == "shift_right_arithmetic" and not jnp.iinfo(narrow).min):
+            raise unsupported(context, f"JAX's `{name}` cannot run on secret {narrow}: cast it to int8 first")
+        operands = [within_dtype(x, of, True) if is_narrow(of) else x for x, of in zip(operands, dtypes)]
+
+    results = rule.kernel(*operands, equation=equation, **equation.params)
+    results = results if equation.primitive.multiple_results else [results]
+    results = [
+        _conform(x.within(context), variable.aval)
+        for x, variable in zip(results, equation.outvars, strict=True)
+    ]
+    if name not in _MAY_UNDERFLOW and any(x.zero_is_exact for x in operands):
+        return [replace(x, zero_is_exact=x.is_secret and x.dtype == hal.REAL) for x in results]
+    return results
+
+
+def _conform(x: Value, aval: Any) -> Value:
+    """A kernel's result in the equation's dtype. A public one is rounded as JAX would have it."""
+    x = hal.cast(x, hal_dtype(aval.dtype))
+    if x.format and not _is_unbounded(x):
+        x = _without_infinity(hal.as_float(x, format_of(aval.dtype)), aval.dtype)
+    assert x.shape == hal_shape(aval.shape, aval.dtype), f"{x.context.graph.source} made {x}, not {aval}"
+    if is_narrow(aval.dtype):
+        return within_dtype(x, aval.dtype, False)
+    if x.is_secret or x.dtype != hal.REAL or is_complex(aval.dtype):
+        return x
+    return hal.public(x.context, x.context.graph.local(to_hal, x.shape, x.data, aval.dtype), hal.REAL)
+
+
+def _without_infinity(x: Value, dtype: np.dtype) -> Value:
+    """Some of the smallest dtypes overflow to NaN or to their largest number, or have no negative zero."""
+    if dtype.itemsize > 1:
+        return x
+    largest = float(jnp.finfo(dtype).max)
+    for number in (np.inf, -np.inf, -0.0):
+        held = float(np.asarray(number).astype(dtype))
+        if held != number or np.signbit(held) != np.signbit(number):
+            is_it = x > largest if number > 0 else x < -largest if number < 0 else hal.equal(x, 0)
+            x = hal.select(is_it, held, x)
+    return x
+
+
+def _in_the_clear(context: Context, equation: Any, operands: list[Value]) -> list[Value]:
+    """By JAX itself: now, or at run time if an operand is known only then."""
+    if context.recording.parameters and "parameter" in primitives_of(equation):
+        raise NeedsConstant
+    avals = [variable.aval for variable in equation.outvars]
+    # This is a setting of the thread, and parties may run in others.
+    x64 = jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+
+    def bind(*arrays: np.ndarray) -> list[np.ndarray]:
+        with enable_x64(x64):
+            arguments = [from_hal(array, atom.aval.dtype) for array, atom in zip(arrays, equation.invars)]
+            results = equation.primitive.bind(*arguments, **equation.params)
+            results = results if equation.primitive.multiple_results else [results]
+            return [to_hal(result, aval.dtype) for result, aval in zip(results, avals)]
+
+    graph = context.graph
+    arrays = graph.local(bind, (), *(operand.data for operand in operands))
+    for array in arrays if isinstance(arrays, list) else ():  # it may yet choose between two secrets
+        graph.folded.update(compact(array).tobytes())
+    each = [
+        graph.local(operator.getitem, hal_shape(x.shape, x.dtype), arrays, i) for i, x in enumerate(avals)
+    ]
+    return [hal.public(context, item, hal_dtype(aval.dtype)) for item, aval in zip(each, avals)]

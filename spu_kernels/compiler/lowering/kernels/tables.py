@@ -1,0 +1,45 @@
+"""The kernels of `spu_kernels.tables.primitives`. One that opens a value is in compiler/lowering/control.py."""
+
+from typing import Any
+
+import hal
+from hal import Value
+from hal.ordering import runs
+from spu_kernels.compiler.lowering.interpreter import interpret
+from spu_kernels.compiler.rules import rule
+from spu_kernels.versions import enable_x64
+
+
+@rule("table_step", takes_public=True)
+def table_step(*operands: Value, jaxpr: Any, **_: Any) -> list[Value]:
+    """The range check cannot judge the words of a table: it neither follows a shuffle nor has 64 bits."""
+    context = operands[0].context
+    with enable_x64(True):
+        results = interpret(context.having(floating=True), jaxpr, operands)
+    return [
+        x if x.dtype == hal.REAL else hal.check.observe(hal.wrap(x), hal.check.without_ideal, [x])
+        for x in results
+    ]
+
+
+@rule("table_order", takes_public=True)
+def table_order(*operands: Value, keys: int, **_: Any) -> list[Value]:
+    if not keys:
+        return runs.shuffled(operands)
+    ordering = hal.Ordering([key[None] for key in operands[:keys]])
+    return [ordering.apply(x[None])[0] for x in operands[keys:]]
+
+
+@rule("table_partition", takes_public=True)
+def table_partition(marks: Value, *values: Value, **_: Any) -> list[Value]:
+    return [runs.partitioned(marks, x) for x in values]
+
+
+@rule("table_spread", takes_public=True)
+def table_spread(ends: Value, *values: Value, **_: Any) -> list[Value]:
+    return [runs.spread(ends, x) for x in values]
+
+
+@rule("table_totals", takes_public=True)
+def table_totals(ends: Value, *values: Value, count: int, **_: Any) -> list[Value]:
+    return [runs.run_totals(ends, x, count=count) for x in values]

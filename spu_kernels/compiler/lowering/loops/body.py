@@ -1,0 +1,155 @@
+"""A loop's body as a graph without calls or repeats, in which each value knows what it depends on."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+from jax.extend import source_info_util
+
+from hal import Context, Value
+from spu_kernels.compiler.ir import flatten, is_idle_cast
+from spu_kernels.compiler.lowering.interpreter import apply_typed
+from spu_kernels.versions import Literal
+
+
+@dataclass(eq=False)
+class Node:
+    """An argument, a constant, or one result of an equation."""
+
+    aval: Any
+    sources: frozenset["Node"] = frozenset()  # the arguments that it depends on
+    equation: Any = None
+    operands: Sequence["Node"] = ()
+    results: Sequence["Node"] = ()  # of the same equation
+    constant: Any = None
+    readers: set["Node"] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        return self.equation.primitive.name if self.equation else ""
+
+    def bind(self, *arrays: Any) -> list[Any]:
+        """All results of its equation."""
+        if not self.equation:
+            return [jax.numpy.asarray(self.constant, self.aval.dtype)]
+        source = self.equation.source_info
+        with source_info_util.user_context(source.traceback, name_stack=source.name_stack):
+            results = self.equation.primitive.bind(*arrays, **self.equation.params)
+        return results if self.equation.primitive.multiple_results else [results]
+
+    def example(self, *steps: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((*steps, *self.aval.shape), self.aval.dtype)
+
+
+def argument(aval: Any) -> Node:
+    node = Node(aval)
+    node.sources = frozenset({node})
+    return node
+
+
+class Nodes:
+    """Equal constants, and equations that repeat one another, become one node."""
+
+    def __init__(self) -> None:
+        self._known: dict[Any, Sequence[Node]] = {}
+
+    def of(self, jaxpr: Any, arguments: Sequence[Node]) -> list[Node]:
+        program = flatten(jaxpr, keeps=lambda _: False)
+        nodes = dict(zip(program.arguments, arguments, strict=True))
+        nodes.update((x, self._constant(x.aval, value)) for x, value in program.constants.items())
+
+        def read(atom: Any) -> Node:
+            return self._constant(atom.aval, atom.val) if isinstance(atom, Literal) else nodes[atom]
+
+        for equation in program.equations:
+            operands = list(map(read, equation.invars))
+            nodes.update(
+                zip(equation.outvars, operands if is_idle_cast(equation) else self._apply(equation, operands))
+            )
+        return list(map(read, program.results))
+
+    def _constant(self, aval: Any, value: Any) -> Node:
+        node = Node(aval, constant=value)
+        node.results = [node]
+        return self._known.setdefault((aval.dtype, id(value) if aval.shape else repr(value)), [node])[0]
+
+    def _apply(self, equation: Any, operands: list[Node]) -> Sequence[Node]:
+        sources: frozenset[Node] = frozenset().union(*(operand.sources for operand in operands))
+        results: list[Node] = []
+        results += [Node(each.aval, sources, equation, operands, results) for each in equation.outvars]
+        with contextlib.suppress(TypeError):  # some parameters cannot be hashed
+            results = list(
+                self._known.setdefault((equation.primitive, *operands, *equation.params.items()), results)
+            )
+        for operand in operands:
+            operand.readers.update(results)
+        return results
+
+
+def needed(wanted: Iterable[Node], known: Iterable[Node] = ()) -> list[Node]:
+    """What must be computed to get from the known nodes to the wanted ones, operands first."""
+    order, seen = [], set(known)
+    pending = [(node, False) for node in wanted]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending += [(node, True), *((operand, False) for operand in node.operands)]
+    return order
+
+
+def compute(wanted: Sequence[Node], arrays: dict[Node, Any]) -> list[Any]:
+    """In plain JAX, from the arrays of some arguments."""
+    for node in needed(wanted, arrays):
+        if node not in arrays:
+            arrays.update(zip(node.results, node.bind(*(arrays[operand] for operand in node.operands))))
+    return [arrays[node] for node in wanted]
+
+
+class AllSteps:
+    """Evaluates nodes for `count` steps at once. What varies has a first axis of that length."""
+
+    def __init__(self, context: Context, count: int, invariants: dict[Node, Value]) -> None:
+        self.context, self.count = context, count
+        self._values = dict(invariants)
+        self._varying: set[Node] = set()
+
+    def provide(self, node: Node, rows: Value) -> None:
+        self._values[node] = rows
+        self._varying.add(node)
+
+    def rows(self, wanted: Node) -> Value:
+        if wanted not in self._values:
+            self._evaluate(wanted)
+        if wanted in self._varying:
+            return self._values[wanted]
+        repeat = functools.partial(jax.lax.broadcast, sizes=(self.count,))
+        return apply_typed(self.context, repeat, [wanted.example()], [self._values[wanted]])[0]
+
+    def _evaluate(self, wanted: Node) -> None:
+        """As one program, so that the passes see its patterns. What other nodes read is kept."""
+        nodes = needed([wanted], self._values)
+        given = list(dict.fromkeys(x for node in nodes for x in node.operands if x in self._values))
+        inside = {x for node in nodes for x in node.results}
+        for node in nodes:
+            if not self._varying.isdisjoint(node.operands):
+                self._varying.add(node)
+        kept = [node for node in nodes if node is wanted or not node.readers <= inside]
+
+        def axes(nodes: Sequence[Node]) -> list[int | None]:
+            return [0 if node in self._varying else None for node in nodes]
+
+        def one_step(arrays: Sequence[Any]) -> list[Any]:
+            return compute(kept, dict(zip(given, arrays)))
+
+        function = jax.vmap(one_step, (axes(given),), axes(kept), axis_size=self.count)
+        examples = [x.example(self.count) if x in self._varying else x.example() for x in given]
+        results = apply_typed(
+            self.context, lambda *arrays: function(list(arrays)), examples, [self._values[x] for x in given]
+        )
+        self._values.update(zip(kept, results))

@@ -1,0 +1,20 @@
+"""The primitives that passes put into a program. Each gives one of its operands again, with more known."""
+
+from typing import Any
+
+from spu_kernels.versions import Primitive
+
+
+def _define(name: str, position: int = 0) -> Any:
+    primitive = Primitive(name)
+    primitive.def_impl(lambda *operands, **_: operands[position])
+    primitive.def_abstract_eval(lambda *avals, **_: avals[position])
+    return primitive
+
+
+# activation(x, y, gate=): y is x times that gate of x.
+activation = _define("activation", 1)
+# bounded(x, low=, high=, if_finite=): x lies between those; if `if_finite`, only where no term was infinite.
+bounded = _define("bounded")
+# rounded(x): a float without its spare bits.
+rounded = _define("rounded")

@@ -1,1 +1,0 @@
-"""From a JAX function to operations of the hardware abstraction layer."""

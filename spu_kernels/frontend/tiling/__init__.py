@@ -1,1 +1,0 @@
-"""Interprets a program a tile at a time, where the whole of it would take too much memory."""
