@@ -43,6 +43,8 @@ def normalise(x: Value, signed: bool, step: int = 1) -> Floating:
     context, protocol, ring = x.context, x.context.protocol, x.context.ring
     width = min(max(magnitude(x).bit_length(), _MIN_WIDTH), ring.bits - 2)
     signed = signed and x.bounds[0] < 0
+    if step == 1:  # a divisor is opened whole later, and that opening serves its leading bit too
+        protocol.parts(x.data, True)
     code = protocol.leading_bit(x.data, width, signed, context.settings.exact_truncation)
     scale = width - 2
     positions = np.clip(np.arange(max(64, 1 << width.bit_length())) - 1, 0, scale)

@@ -96,6 +96,11 @@ def joining(settings: Settings, saved: Saved, layouts: Layouts) -> Compiled:
             data = wrap(secret(context, data, word, bounds=ring_bounds(settings))).data
         if own.format:
             x = unpacked(secret(context, data, np.dtype(np.uint64)), own.format)
+            x = (
+                x
+                if own.format == layout.format
+                else unpacked(packed(as_float(x, layout.format)), layout.format)
+            )
         else:
             huge = [level for level in own.huge if abs(level) > context.settings.largest_finite(own.scale)]
             x = secret(

@@ -9,8 +9,8 @@ from protocols.errors import ConfigError
 from spu_kernels.cli.run import run_script
 from spu_kernels.report.cost import Cost
 from spu_kernels.report.profile import Run
-from spu_kernels.runtime import sessions
 from spu_kernels.runtime.dry import StandIns
+from spu_kernels.runtime.launcher import Launcher
 
 
 def register(commands: Any) -> None:
@@ -54,11 +54,8 @@ def cost(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"--trace needs a file of its own, in a folder that exists, not {arguments.trace}")
 
     is_dry = arguments.readers or arguments.input
-    runs = _record(
-        arguments.script,
-        for_script,
-        [StandIns(arguments.readers or (), arguments.input or ())] if is_dry else [],
-    )
+    stand_ins = StandIns(arguments.readers or (), arguments.input or ()) if is_dry else None
+    runs = _record(arguments.script, for_script, stand_ins)
     if not runs:
         raise ConfigError(f"{arguments.script} ran nothing securely: it must call `mpc.run` or `sk.secure`")
     report = Cost(runs, _network(arguments, runs[0].options.network))
@@ -79,18 +76,14 @@ def _network(arguments: argparse.Namespace, default: Network) -> Network:
     )
 
 
-def _record(script: Path, arguments: list[str], stand_ins: list[StandIns]) -> list[Run]:
+def _record(script: Path, arguments: list[str], stand_ins: StandIns | None) -> list[Run]:
     runs: list[Run] = []
-    sessions.run_listeners.append(lambda program, options: runs.append(Run(program, options)))
-    sessions.stand_ins[:] = stand_ins
     try:
-        run_script(script, arguments)
+        run_script(script, arguments, Launcher(observer=runs.append, stand_ins=stand_ins))
     except SystemExit as end:
         if end.code:
             raise
-    finally:
-        sessions.run_listeners.pop()
-        sessions.stand_ins.clear()
-    for owner in (owner for each in stand_ins for owner, unused in each.unused.items() if unused):
-        raise ConfigError(f"{script} has fewer inputs of {owner} than --input gives")
+    for owner, unused in stand_ins.unused.items() if stand_ins else ():
+        if unused:
+            raise ConfigError(f"{script} has fewer inputs of {owner} than --input gives")
     return runs

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import json
+import logging
 import os
 import runpy
 import signal
@@ -20,9 +21,10 @@ from typing import Any
 
 from protocols.errors import ConfigError, Error
 from spu_kernels.cli.keys import write_cluster
-from spu_kernels.deploy import connection
 from spu_kernels.deploy.cluster import REAL_PROTOCOLS, loopback_addresses, read_cluster, trial_cluster
 from spu_kernels.options import Options
+from spu_kernels.runtime.launcher import GLOBAL_NAME, Launcher
+from spu_kernels.runtime.progress import logger
 
 # After one local party has failed, the others have this long to say what they saw.
 _STRAGGLER_SECONDS = 5.0
@@ -68,16 +70,12 @@ def run(arguments: argparse.Namespace) -> int:
         return _launch_parties(arguments, options)
 
     cluster = read_cluster(arguments.cluster, [arguments.party]) if arguments.cluster else None
-    shows_progress = sys.stderr.isatty()
-    if cluster:
-        rank = cluster.rank(arguments.party)
-        if arguments.launcher:
-            _follow_launcher(arguments.launcher)
-            shows_progress &= rank == 0
-    role = connection.Role(cluster, arguments.party or "", options, shows_progress)
+    is_follower = bool(cluster and cluster.rank(arguments.party) and arguments.launcher)
+    if arguments.launcher:
+        _follow_launcher(arguments.launcher)
+    launcher = Launcher(cluster, arguments.party or "", options, is_quiet=is_follower)
     try:
-        with connection.assigned(role):
-            status = run_script(arguments.script, arguments.arguments)
+        run_script(arguments.script, arguments.arguments, launcher)
     except Error as error:
         if not arguments.launcher:
             raise
@@ -85,19 +83,25 @@ def run(arguments: argparse.Namespace) -> int:
         report = [script_frames(error, arguments.script), f"{type(error).__name__}: {error}"]
         arguments.cluster.with_name(f"{arguments.party}.error").write_text(json.dumps(report))
         return 1
-    if cluster and not role.taken and status == 0:
+    if cluster and not launcher.is_taken:
         raise ConfigError(
             f"{arguments.script} never called sk.session(), so it ran without the other parties"
         )
-    return status
+    return 0
 
 
-def run_script(script: Path, arguments: Sequence[str]) -> int:
-    """As `python` would."""
+def run_script(script: Path, arguments: Sequence[str], launcher: Launcher) -> None:
+    """As `python` would. Without a terminal, its progress goes to standard error as lines."""
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))
-    runpy.run_path(str(script), run_name="__main__")
-    return 0
+    handler, level = logging.StreamHandler(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        runpy.run_path(str(script), {GLOBAL_NAME: launcher}, "__main__")
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def script_frames(error: Error, script: Path | None) -> str:

@@ -1,7 +1,6 @@
 """The links between `ppd`'s nodes, for plain values and what is public about them."""
 
 import copy
-import functools
 import io
 import json
 from collections.abc import Callable, Sequence
@@ -13,10 +12,10 @@ import numpy as np
 from protocols.errors import UnsupportedError
 from protocols.runtime import Conversation, Exchange, Seat
 from spu_kernels.compat.arguments import shapes_of
-from spu_kernels.compat.steps import poll
 from spu_kernels.deploy.cluster import Cluster
 from spu_kernels.deploy.connection import open_transport
 from spu_kernels.runtime import structure
+from spu_kernels.runtime.polling import poll
 
 
 class SimulatedHosts:
@@ -90,9 +89,9 @@ class Hosts:
 
     def _publish(self, owner: str, task: str, describe: Callable[[], bytes]) -> bytes:
         """What `describe` returns at its owner. If it fails, every node raises and the links stay up."""
-        gather = functools.partial(self.gather, owner=owner)
+        answers = {self._party: describe if owner == self._party else lambda: None}
         try:
-            return poll(gather, task, describe if owner == self._party else lambda: None)[owner]
+            return poll(lambda own: self.gather(task, own[self._party], owner), answers, task)[owner]
         except (KeyboardInterrupt, SystemExit) as error:
             self._transport.close(type(error).__name__)
             raise

@@ -9,9 +9,9 @@ import jax
 import hal
 from protocols.errors import PrecisionWarning, RangeError
 from spu_kernels.compat.arguments import as_arrays
-from spu_kernels.compat.steps import Gather, jointly
 from spu_kernels.deploy.cluster import Cluster
 from spu_kernels.deploy.connection import connect
+from spu_kernels.runtime.polling import Gather, jointly
 from spu_kernels.runtime.sessions import Session, simulate
 from spu_kernels.runtime.storage import export_shares, import_shares
 

@@ -45,12 +45,13 @@ def is_narrow(dtype: Any) -> bool:
 
 
 @functools.cache
-def format_of(dtype: Any) -> hal.Format | None:
-    """Of a real or complex dtype."""
+def format_of(dtype: Any, with_subnormals: bool = True) -> hal.Format | None:
+    """Of a real or complex dtype. That of a one-byte dtype takes in its many subnormal numbers."""
     if not jax.dtypes.issubdtype(dtype, np.inexact):
         return None
     info = jnp.finfo(dtype)
-    return hal.Format(int(info.nmant), int(info.minexp), int(info.maxexp) - 1)
+    lowest = int(info.minexp) - int(info.nmant) * (with_subnormals and info.bits <= 8)
+    return hal.Format(int(info.nmant), lowest, int(info.maxexp) - 1)
 
 
 def hal_dtype(dtype: Any) -> np.dtype:

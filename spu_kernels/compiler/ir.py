@@ -120,14 +120,14 @@ class Program:
         names: dict[Any, Any] = {}
         for equation in self.equations:
             if not equation.outvars or equation.outvars[0] not in replacements:
-                builder.equations.append(_renamed(equation, names))
+                builder.equations.append(renamed(equation, names))
                 continue
             function, operands = replacements[equation.outvars[0]]
             jaxpr = jax.make_jaxpr(function)(*(x.aval for x in operands))
-            results = builder.inline(jaxpr, _atoms(operands, names), equation)
+            results = builder.inline(jaxpr, substituted(operands, names), equation)
             names.update(zip(equation.outvars, results, strict=True))
             kinds.update((new, self.kind(old)) for old, new in zip(equation.outvars, results))
-        results = _atoms(self.results, names)
+        results = substituted(self.results, names)
         constants = {**self.constants, **builder.constants}
         equations = live(builder.equations, results)
         return replace(self, constants=constants, equations=equations, results=results, kinds=kinds)
@@ -147,13 +147,13 @@ def flatten(jaxpr: Any, keeps: Callable[[Any], Any] = library_kernel) -> Program
     )
 
 
-def _atoms(atoms: Sequence[Any], names: Mapping[Any, Any]) -> list[Any]:
+def substituted(atoms: Sequence[Any], names: Mapping[Any, Any]) -> list[Any]:
     return [x if isinstance(x, Literal) else names.get(x, x) for x in atoms]
 
 
-def _renamed(equation: Any, names: Mapping[Any, Any]) -> Any:
+def renamed(equation: Any, names: Mapping[Any, Any]) -> Any:
     is_same = names.keys().isdisjoint(variables(equation.invars))
-    return equation if is_same else equation.replace(invars=_atoms(equation.invars, names))
+    return equation if is_same else equation.replace(invars=substituted(equation.invars, names))
 
 
 class _Builder:
@@ -173,12 +173,12 @@ class _Builder:
             name, outputs = equation.primitive.name, equation.outvars
             if call:
                 equation = equation.replace(
-                    invars=_atoms(equation.invars, names),
+                    invars=substituted(equation.invars, names),
                     outvars=list(map(copy.copy, outputs)),
                     source_info=called_from(call, equation),
                 )
             else:
-                equation = _renamed(equation, names)
+                equation = renamed(equation, names)
             results = equation.outvars
             if name in CALLS and not self._keeps(equation):
                 results = self.inline(equation.params[CALLS[name]], equation.invars, equation)
@@ -188,4 +188,4 @@ class _Builder:
                 self.equations.append(equation)
             if results is not outputs:
                 names.update(zip(outputs, results))
-        return _atoms(jaxpr.outvars, names)
+        return substituted(jaxpr.outvars, names)

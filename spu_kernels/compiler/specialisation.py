@@ -69,7 +69,8 @@ class SpecialisationCache:
     def bind(self, request: Request) -> Bound:
         key = request.fingerprint.outline, request.fingerprint.lines, request.source, request.layouts
         with self._lock:
-            history = self._histories[key] = self._histories.pop(key, None) or _first(request)
+            history = self._histories[key] = self._histories.get(key) or _first(request)
+            self._histories.move_to_end(key)
             while len(self._histories) > _FUNCTIONS:
                 self._histories.popitem(last=False)
             if request.fingerprint.program == history.first:

@@ -11,7 +11,7 @@ from protocols.errors import PartyError, UnsupportedError
 from protocols.transports.rpc.mesh import STARTING_TIMEOUTS
 from spu_kernels.dask.folders import Folder
 from spu_kernels.dask.meeting import Meeting, offers_name, roster_name
-from spu_kernels.runtime.relayed import class_name
+from spu_kernels.runtime.polling import class_name
 
 BUSY, DONE, LOST = "busy", "done", "lost"  # a state may also be an offer, or {"error": its class}
 
@@ -28,7 +28,8 @@ _PASSING = (
 class Attempt:
     """Only `advance` and `close` talk to Dask."""
 
-    def __init__(self, meeting: Meeting, batch: range, folder: Folder, worker: str) -> None:
+    def __init__(self, meeting: Meeting, batch: range, folder: Folder, worker: str, key: bytes) -> None:
+        self._key = key
         self._meeting, self.batch, self.folder, self.worker = meeting, batch, folder, worker
         self.error: Any = None
         self.outcome: Any = None
@@ -55,7 +56,7 @@ class Attempt:
         if not (self._future or self.error):
             self._submit(client)
         if self._roster is not None and not self._is_told:
-            self._variable.set(self._roster)
+            self._variable.set([self._key.hex(), *self._roster])
             self._is_told = True
         if not (self.error or self.outcome) and self._future.done():
             try:
@@ -75,7 +76,7 @@ class Attempt:
     def close(self) -> None:
         if self._future:
             if not self._is_told:
-                self._variable.set([])
+                self._variable.set([""])
             self._future.cancel()
             self._variable.delete()
             self._offers.close()

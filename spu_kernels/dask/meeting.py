@@ -42,7 +42,8 @@ class Meeting:
         key, certificate = identity.generate(self.party)
         with _free_port() as (address, listen):
             distributed.Queue(offers_name(self.party, name)).put([address, certificate.decode()])
-            roster = distributed.Variable(roster_name(self.party, name)).get(self.timeout * STARTING_TIMEOUTS)
+            variable = distributed.Variable(roster_name(self.party, name))
+            sealing_key, *roster = variable.get(self.timeout * STARTING_TIMEOUTS)
         if [address, certificate.decode()] not in map(list, roster):
             raise PartyError(f"a worker of {self.party} was lost")
         members = [identity.Member(x, at, pem.encode()) for x, (at, pem) in zip(self.options.parties, roster)]
@@ -53,6 +54,7 @@ class Meeting:
         except ConfigError as error:  # another task took the port first
             raise PartyError(str(error)) from None
         with enable_x64(self.x64), Session(Engine(replace(self.options, threads=threads), transport)) as mpc:
+            mpc._engine.sealing_key = bytes.fromhex(sealing_key)
             return self.task(mpc, self.folder), mpc.traffic
 
 

@@ -43,7 +43,7 @@ class Parcel:
     leaves: list[Any]
 
     @classmethod
-    def pack(cls, engine: Engine, key: Key, value: Any, path: Path) -> "Parcel":
+    def pack(cls, engine: Engine, value: Any, path: Path) -> "Parcel":
         leaves, tree = jax.tree.flatten(value)
         buffers: list[memoryview] = []
 
@@ -59,11 +59,11 @@ class Parcel:
                 arrays = {rank: [None if x is None else enter(x) for x in own] for rank, own in helds}
                 leaves[index] = _Label(leaf._type, leaf._stored.layout, leaf._stored.serial, arrays)
         with _reporting("write", path), path.open("xb") as file:
-            return cls(path, key.seal(buffers, file.write), tree, leaves)
+            return cls(path, Key(engine.sealing_key).seal(buffers, file.write), tree, leaves)
 
-    def open(self, engine: Engine, key: Key) -> Any:
+    def open(self, engine: Engine) -> Any:
         with _reporting("read", self.path), self.path.open("rb") as file:
-            buffers = key.open(self.seal, file.read, str(self.path))
+            buffers = Key(engine.sealing_key).open(self.seal, file.read, str(self.path))
 
         def array(x: _Array) -> np.ndarray:
             return np.broadcast_to(np.ndarray(x.stored_shape, x.dtype, buffers[x.number]), x.shape)

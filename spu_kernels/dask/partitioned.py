@@ -95,14 +95,14 @@ class Partitioned:
 
     def fold(self, combine: Callable[[Any, Any], Any]) -> Any:
         """All partitions in order, combined by an associative function of two, as a value of the session."""
-        recipe_for, session, key = self._recipes(), self._runner.session, self._runner.key
+        recipe_for, session = self._recipes(), self._runner.session
 
         def task_for(batch: range) -> tasks.Task:
             values = functools.partial(tasks.folded, recipe_for(batch), combine)
-            return functools.partial(tasks.keep, key, values)
+            return functools.partial(tasks.keep, values)
 
         batches = self._runner.in_order(self.npartitions, task_for)
-        partials = (parcel.open(session._engine, key) for _, [parcel] in batches)
+        partials = (parcel.open(session._engine) for _, [parcel] in batches)
         return functools.reduce(functools.partial(session.run, combine), partials)
 
     def sum(self) -> Any:
@@ -120,12 +120,12 @@ class Partitioned:
 
     def _recipes(self) -> Callable[[Sequence[int]], Recipe]:
         folder, slots = self._runner.new_folder(), [*self._broadcast, *self._kept]
-        engine, key = self._runner.session._engine, self._runner.key
-        broadcast = Parcel.pack(engine, key, [*self._broadcast.values()], folder.path / "all")
+        engine = self._runner.session._engine
+        broadcast = Parcel.pack(engine, [*self._broadcast.values()], folder.path / "all")
 
         def recipe_for(batch: Sequence[int], _: Any = folder) -> Recipe:  # which keeps the folder
             parcels = [[each.results[index] for each in self._kept.values()] for index in batch]
-            return Recipe(key, self._last, slots, broadcast, parcels)
+            return Recipe(self._last, slots, broadcast, parcels)
 
         return recipe_for
 

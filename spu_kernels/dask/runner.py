@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from protocols.errors import ConfigError, UnsupportedError, needing_extra
 from spu_kernels.dask import tasks
 from spu_kernels.dask.folders import Folder
-from spu_kernels.dask.sealing import Key
 from spu_kernels.runtime.engine import digest
 from spu_kernels.runtime.sessions import Session
 
@@ -27,7 +26,6 @@ class Runner:
     def __init__(self, session: Session, client: Any, folder: str | os.PathLike[str] | None) -> None:
         self.session, engine = session, session._engine
         self._client = client if len(engine.transport.local) == 1 else None
-        self.key = Key()  # the script holds it, so it outlives any worker
         self._numbers, roots = itertools.count(), list[Folder]()
 
         def get_ready(_: str) -> str:
@@ -77,4 +75,4 @@ class Runner:
         return Kept(list(itertools.chain(*batches)), list(folders))
 
     def keep(self, count: int, values_for: Callable[[range], Callable[[Session], Any]]) -> Kept:
-        return self.collect(count, lambda batch: functools.partial(tasks.keep, self.key, values_for(batch)))
+        return self.collect(count, lambda batch: functools.partial(tasks.keep, values_for(batch)))

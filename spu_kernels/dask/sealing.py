@@ -27,10 +27,10 @@ class Seal(NamedTuple):
 
 
 class Key:
-    """No dataclass, since Dask logs the `repr` of a task. Nor may a task return it: results can spill."""
+    """No task may hold or return it: Dask logs a task that it cannot unpickle, and results can spill."""
 
-    def __init__(self) -> None:
-        self._secret = os.urandom(_KEY_BYTES)
+    def __init__(self, secret: bytes | None = None) -> None:
+        self._secret = secret or os.urandom(_KEY_BYTES)
 
     def seal(self, buffers: Sequence[memoryview], write: Callable[[bytes], object]) -> Seal:
         """Of buffers of bytes."""

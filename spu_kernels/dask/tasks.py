@@ -9,7 +9,6 @@ from typing import Any
 import jax
 
 from spu_kernels.dask.parcels import Parcel
-from spu_kernels.dask.sealing import Key
 from spu_kernels.runtime.sessions import Session
 
 # Takes a session and a folder for its files, and returns parcels or names.
@@ -33,17 +32,16 @@ class Step:
 class Recipe:
     """How to get some partitions. Its steps make one run, so nothing between them is stored."""
 
-    key: Key
     last: Step | Slot
     slots: Sequence[Slot]
     broadcast: Parcel  # a value for each of the first slots
     parcels: Sequence[Sequence[Parcel]]  # for each partition, one for each other slot
 
     def partitions(self, session: Session) -> Iterator[Any]:
-        broadcast = self.broadcast.open(session._engine, self.key)
+        broadcast = self.broadcast.open(session._engine)
 
         def partition(own: Sequence[Parcel]) -> Any:
-            values = [*broadcast, *(parcel.open(session._engine, self.key) for parcel in own)]
+            values = [*broadcast, *(parcel.open(session._engine) for parcel in own)]
             return values[-1] if isinstance(self.last, Slot) else session.run(self._function(), *values)
 
         return map(partition, self.parcels)
@@ -66,11 +64,9 @@ class Recipe:
         return function
 
 
-def keep(
-    key: Key, values: Callable[[Session], Iterable[Any]], session: Session, folder: Path
-) -> list[Parcel]:
+def keep(values: Callable[[Session], Iterable[Any]], session: Session, folder: Path) -> list[Parcel]:
     """Stores what a recipe or one of the next three functions gives, holding one value at a time."""
-    return [Parcel.pack(session._engine, key, x, folder / str(i)) for i, x in enumerate(values(session))]
+    return [Parcel.pack(session._engine, x, folder / str(i)) for i, x in enumerate(values(session))]
 
 
 def folded(recipe: Recipe, combine: Callable[[Any, Any], Any], session: Session) -> list[Any]:

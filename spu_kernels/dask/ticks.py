@@ -23,7 +23,7 @@ from spu_kernels.dask.meeting import Meeting
 from spu_kernels.dask.spilling import SealSpills
 from spu_kernels.dask.tasks import Task
 from spu_kernels.runtime.engine import Engine, digest
-from spu_kernels.runtime.relayed import class_name, relayed
+from spu_kernels.runtime.polling import class_name, relayed
 
 _TICK_SECONDS = 0.05
 _BATCH = 16  # partitions at most: what one failure costs
@@ -133,7 +133,7 @@ class Ticker:
         worker = min(self._workers, key=[attempt.worker for attempt in self._running].count)
         folder, x64 = self._new_folder(), jax.config.values["jax_enable_x64"]
         meeting = Meeting(folder.path, task, self._party, self._engine.options, self._timeout, x64)
-        self._running.append(Attempt(meeting, batch, folder, worker))
+        self._running.append(Attempt(meeting, batch, folder, worker, self._engine.sealing_key))
 
     def _raise_if_final(self, attempt: Attempt, heard: Sequence[Any], failures: int) -> None:
         """An error in the program or the data would only come again."""

@@ -1,24 +1,22 @@
 """Sessions between real parties, and the choice between those and a simulation."""
 
-import contextlib
 import os
 import struct
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from protocols.crypto import parameters
 from protocols.errors import ConfigError
 from protocols.runtime import Terms, Traffic, Transport
-from protocols.transports.simulator import Simulator
 from spu_kernels.deploy.cluster import Cluster, check_address, read_cluster
-from spu_kernels.deploy.progress import WithProgress, status_line
 from spu_kernels.deploy.warming import warm_up
 from spu_kernels.options import Options
 from spu_kernels.release import RELEASE
 from spu_kernels.runtime.engine import Engine
-from spu_kernels.runtime.sessions import Session, parse, simulated
+from spu_kernels.runtime.launcher import launcher_of_script
+from spu_kernels.runtime.progress import Progress
+from spu_kernels.runtime.sessions import Session, parse, simulate
 
 _DEFAULT_TIMEOUT = 30.0
 _MIN_TIMEOUT, _MAX_TIMEOUT = 0.1, 7 * 24 * 3600.0  # gRPC counts milliseconds in 31 bits
@@ -40,7 +38,7 @@ def connect(
     """
     if not isinstance(cluster, Cluster):
         cluster = read_cluster(cluster, [party])
-    return Session(Engine(*_join(cluster, party, listen, timeout, options)))
+    return _join(cluster, party, listen, timeout, options, Progress())
 
 
 def session(**options: Any) -> Session:
@@ -48,46 +46,17 @@ def session(**options: Any) -> Session:
 
     Options are those of `connect`. A flag of the command overrides the script's `listen` and `timeout`.
     """
-    role = _roles[-1]
-    role.taken = True
+    launcher = launcher_of_script()
+    launcher.is_taken = True
     for name in ("protocol", "parties", "helper"):
-        if name in options and name in role.options:
-            _require_same(name, options[name], role.options[name], f"--{name}")
-    options |= role.options
+        if name in options and name in launcher.options:
+            _require_same(name, options[name], launcher.options[name], f"--{name}")
+    options |= launcher.options
     listen, timeout = options.pop("listen", None), options.pop("timeout", None)
-    if role.cluster is None:
-        parsed = parse(options)
-        transport: Transport = Simulator(len(parsed.parties), parsed.check)
-    else:
-        options.pop("check", None)  # for the day that the script is simulated
-        waiting = status_line(lambda: "waiting for the other parties to start")
-        with waiting if role.shows_progress else contextlib.nullcontext():
-            parsed, transport = _join(role.cluster, role.party, listen, timeout, options)
-    transport = WithProgress(transport) if role.shows_progress else transport
-    return Session(Engine(parsed, transport)) if role.cluster else simulated(parsed, transport)
-
-
-@dataclass
-class Role:
-    """What the command line asks of `session`."""
-
-    cluster: Cluster | None = None
-    party: str = ""
-    options: Mapping[str, Any] = field(default_factory=dict)
-    shows_progress: bool = False
-    taken: bool = False
-
-
-_roles = [Role()]
-
-
-@contextlib.contextmanager
-def assigned(role: Role) -> Iterator[Role]:
-    _roles.append(role)
-    try:
-        yield role
-    finally:
-        _roles.pop()
+    if launcher.cluster is None:
+        return simulate(**options)
+    options.pop("check", None)  # for the day that the script is simulated
+    return _join(launcher.cluster, launcher.party, listen, timeout, options, Progress(launcher.is_quiet))
 
 
 def open_transport(
@@ -110,8 +79,13 @@ def open_transport(
 
 
 def _join(
-    cluster: Cluster, party: str, listen: str | None, timeout: float | None, options: dict[str, Any]
-) -> tuple[Options, Transport]:
+    cluster: Cluster,
+    party: str,
+    listen: str | None,
+    timeout: float | None,
+    options: dict[str, Any],
+    progress: Progress,
+) -> Session:
     if options.get("protocol") == "plain":
         raise ConfigError('protocol="plain" keeps nothing secret, so it runs in simulation only')
     roster = {"parties": cluster.names, "helper": cluster.helper}
@@ -123,10 +97,11 @@ def _join(
     if options.get("check"):
         raise ConfigError("check=True looks at every party's shares, so it works in simulation only")
     parsed = replace(parsed, check=False)
-    transport = open_transport(cluster, party, parsed.terms(), listen, timeout)
-    parsed = _with_least_memory(parsed, transport)
+    with progress("waiting for the other parties to start"):
+        transport = open_transport(cluster, party, parsed.terms(), listen, timeout)
+        parsed = _with_least_memory(parsed, transport)
     warm_up(parsed.ring)
-    return parsed, transport
+    return Session(Engine(parsed, transport, progress))
 
 
 def _with_least_memory(options: Options, transport: Transport) -> Options:

@@ -22,7 +22,7 @@ def _network(x: jax.Array, weights: jax.Array) -> jax.Array:
 
 @functools.cache
 def _run_once(ring: int) -> None:
-    secure(_network, ring=ring, check=False, threads=1)(
+    secure(_network, numbers="fixed", ring=ring, check=False, threads=1)(
         np.ones((16, 16), np.float32), np.eye(16, dtype=np.float32)
     )
 

@@ -88,7 +88,7 @@ class DryEngine(Engine):
     def load(self, owner: str, loader: Callable[..., Any], like: Any, is_table: bool) -> Any:
         return self._stand_ins.load(owner, loader, like, is_table)
 
-    def converse(self, terms: Terms, conversation: Any) -> dict[int, Any]:
+    def converse(self, terms: Terms, conversation: Any, program: Any = None) -> dict[int, Any]:
         if terms["operation"] not in ("set up", "prepare"):
             raise UnsupportedError(
                 f"`{terms['operation']}` needs every party's data: leave out --party and --input"

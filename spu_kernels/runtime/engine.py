@@ -1,7 +1,9 @@
 """Runs compiled programs on values that the parties hold. It knows nothing of JAX or of pytrees."""
 
+import functools
 import hashlib
 import itertools
+import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,10 +15,21 @@ from hal.ops import boundary, reserving
 from hal.ops.stacking import Stacking
 from protocols.errors import UnsupportedError
 from protocols.ring import threads
-from protocols.runtime import Conversation, Material, Program, Seat, Source, Terms, Transport, compact
+from protocols.runtime import (
+    Conversation,
+    Material,
+    Program,
+    Seat,
+    Source,
+    Terms,
+    Transport,
+    compact,
+    traffic,
+)
 from protocols.transports.simulator import Simulator
 from spu_kernels.options import Options
-from spu_kernels.runtime.relayed import class_name, relayed
+from spu_kernels.runtime.polling import Notes, poll
+from spu_kernels.runtime.progress import Progress
 
 Helds = Mapping[int, Sequence[hal.Held]]  # by rank, then by value
 
@@ -56,7 +69,11 @@ class Engine:
 
     computes = True
 
-    def __init__(self, options: Options, transport: Transport | None = None) -> None:
+    def __init__(
+        self, options: Options, transport: Transport | None = None, progress: Progress | None = None
+    ) -> None:
+        self.progress = progress or Progress()
+        self.sealing_key = os.urandom(32)  # for this party's working files, and never for a mask
         self.options, self.settings = options, options.settings
         self.transport = transport or Simulator(len(options.parties), options.check)
         self.judge: Callable[..., None] = hal.check.verdict
@@ -83,20 +100,18 @@ class Engine:
         undo: Callable[[], None] = lambda: None,
     ) -> dict[str, str]:
         """Every party's public answer. If one cannot give it, all `undo` theirs and raise, in step."""
-        parties, notes, failures = self.options.parties, dict.fromkeys(self.transport.local, b""), []
-        for party in filter(self.is_local, parties):
-            try:
-                notes[parties.index(party)] = (answer(party) or "").encode()
-            except Exception as error:
-                notes[parties.index(party)] = f"!{class_name(error)}".encode()
-                failures.append(error)
-        heard = dict(
-            zip(parties, (x.decode(errors="replace") for x in self.transport.announce(terms, notes)))
-        )
-        if failed := [party for party in parties if heard[party].startswith("!")]:
-            undo()
-            raise failures[0] if failures else relayed(" and ".join(failed), task, heard[failed[0]][1:])
-        return heard
+        parties = self.options.parties
+
+        def exchange(own: Notes) -> Notes:
+            with self.progress(f"{terms['operation']}: waiting for the other parties"):
+                heard = self.transport.announce(terms, {parties.index(x): note for x, note in own.items()})
+            return dict(zip(parties, heard))
+
+        def encoded(party: str) -> bytes:
+            return (answer(party) or "").encode()
+
+        answers = {party: functools.partial(encoded, party) for party in filter(self.is_local, parties)}
+        return {x: note.decode(errors="replace") for x, note in poll(exchange, answers, task, undo).items()}
 
     def identify(self, values: Sequence[Stored]) -> str:
         if any(x.engine is not self for x in values):
@@ -136,7 +151,7 @@ class Engine:
             helds = stacking.stack([x.held[seat.rank] for x in values])
             return compiled.run(seat, helds, materials[seat.rank] if materials else None)
 
-        helds = stacking.pick(self.converse(terms, run))
+        helds = stacking.pick(self.converse(terms, run, compiled.program))
         return self._keep(stacking.pick_layouts(compiled.layouts), helds, sources=sources)
 
     def convert(
@@ -191,14 +206,20 @@ class Engine:
         )
 
     def _execute(self, terms: Terms, compiled: hal.Compiled, arguments: Helds) -> Helds:
-        return self.converse(terms, lambda seat: compiled.run(seat, arguments[seat.rank]))
+        return self.converse(terms, lambda seat: compiled.run(seat, arguments[seat.rank]), compiled.program)
 
-    def converse(self, terms: Terms, conversation: Callable[[Seat], Conversation]) -> dict[int, Any]:
+    def converse(
+        self, terms: Terms, conversation: Callable[[Seat], Conversation], program: Program | None = None
+    ) -> dict[int, Any]:
+        """Each local party's result. The `program` that it replays, if there is one, tells how long it is."""
+
         def seated(seat: Seat) -> Conversation:
             seat.kept = self._kept.get(seat.rank, {})
-            return conversation(seat)
+            is_counted = task.is_watched and seat.rank == self.transport.local[0]
+            return task.counting_bytes(conversation(seat)) if is_counted else conversation(seat)
 
-        with threads.using(self.options.threads):
+        total = None if program is None else lambda: traffic(program.rehearse()).bytes
+        with self.progress(terms["operation"], total, "B") as task, threads.using(self.options.threads):
             return self.transport.execute(terms, seated)
 
     def _keep(

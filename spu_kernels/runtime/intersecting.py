@@ -1,9 +1,7 @@
 """Set intersection between two owners. Nothing is secret-shared, and no other party is sent anything."""
 
 import json
-import sys
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +12,6 @@ from protocols.runtime import Conversation, Seat
 from spu_kernels.runtime.engine import Engine
 from spu_kernels.tables.joining import key_kind
 from spu_kernels.tables.table import Names, Table
-
-_PROGRESS_SECONDS = 5.0
 
 
 def as_keys(columns: Iterable[Sequence[Any]]) -> list[bytes | None]:
@@ -36,23 +32,14 @@ def matches(
     )
 
     def converse(seat: Seat) -> Conversation:
-        owner = owners.get(seat.rank, "")
-        return intersection.intersect(seat, plan, keys.get(owner, ()), _reporter(owner))
+        return intersection.intersect(seat, plan, keys.get(owners.get(seat.rank, ""), ()), report)
 
-    results = engine.converse({"operation": "intersect", "plan": repr(plan)}, converse)
+    def report(part: float) -> None:
+        task.done = max(task.done, part * sum(rows.values()))
+
+    with engine.progress("intersect", lambda: sum(rows.values()), " rows") as task:
+        results = engine.converse({"operation": "intersect", "plan": repr(plan)}, converse)
     return {owners[rank]: found for rank, found in results.items() if found is not None}
-
-
-def _reporter(owner: str) -> Callable[[float], None]:
-    last = time.monotonic()
-
-    def report(done: float) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _PROGRESS_SECONDS:
-            last, erase = time.monotonic(), "\r\x1b[K" * sys.stderr.isatty()
-            print(f"{erase}intersect: {owner} has done {done:.0%}", file=sys.stderr, flush=True)
-
-    return report
 
 
 def intersect(engine: Engine, tables: Sequence[Any], on: Names, to: str) -> Any:

@@ -13,26 +13,23 @@ import jax
 import numpy as np
 
 from protocols.errors import PartyError, UnsupportedError, needing_extra
-from protocols.runtime import Program, Traffic, Transport
+from protocols.runtime import Traffic
 from spu_kernels.compiler import pipeline
 from spu_kernels.compiler.specialisation import SpecialisationCache
 from spu_kernels.hlo.primitives import for_revealing
 from spu_kernels.options import Options, whole_number
+from spu_kernels.report.profile import Run
 from spu_kernels.runtime import intersecting, pieces, storage, structure
 from spu_kernels.runtime.calls import placeholder, trace
-from spu_kernels.runtime.dry import DryEngine, StandIns
+from spu_kernels.runtime.dry import DryEngine
 from spu_kernels.runtime.engine import Engine, Job, digest
+from spu_kernels.runtime.launcher import launcher_of_script
 from spu_kernels.runtime.revealing import open_values, with_frames
 from spu_kernels.runtime.shared import Shared
 from spu_kernels.runtime.stock import MAX_RUNS, Stock
 from spu_kernels.tables.columns import real_dtype
 from spu_kernels.tables.positions import BY_POSITION
 from spu_kernels.tables.table import Names, Origin, Table
-
-# Told of every `run` in this process, so that `spu-kernels cost` can report on a whole script.
-run_listeners: list[Callable[[Program, Options], None]] = []
-stand_ins: list[StandIns] = []  # while that command has no data
-
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -60,7 +57,8 @@ def _one_thread(method: _Method) -> _Method:
 class Session:
     """Made by `simulate`, `connect` or `session`. Every party calls the same methods in the same order."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, observer: Callable[[Run], None] | None = None) -> None:
+        self._observer = observer
         self._engine, self._stock = engine, Stock(engine)
         self._cache = SpecialisationCache()
         self._in_use = threading.RLock()
@@ -73,7 +71,8 @@ class Session:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if error is None or (isinstance(error, SystemExit) and not error.code):
-            self._engine.transport.close()
+            with self._engine.progress("closing: waiting for the other parties"):
+                self._engine.transport.close()
         else:
             self._fail(error)
 
@@ -179,10 +178,11 @@ class Session:
             job = run.plan.job._replace(materials=run.materials)
             operands = self._stock.arguments(run, operands)
         else:
-            (compiled, stacking, _), parameters = self._cache.bind(call.request(engine.options))
+            with engine.progress("compiling"):
+                (compiled, stacking, _), parameters = self._cache.bind(call.request(engine.options))
             job = Job(compiled, stacking, parameters)
-        for listener in run_listeners:
-            listener(job.compiled.program, engine.options)
+        if self._observer:
+            self._observer(Run(job.compiled.program, engine.options))
         terms = call.terms("run", named, job.digest) | {"prepared run": str(run and run.serial)}
         results = engine.run(terms, job, operands, call.result_sources)
         return jax.tree.unflatten(call.result_tree, map(Shared, types, results))
@@ -206,7 +206,8 @@ class Session:
         named = engine.identify([x._stored for x in call.operands if x._stored.engine])
         if not count:
             return self._stock.drop(call.fingerprint.program)
-        job = Job(*pipeline.compile_once(call.request(engine.options, prepared=True))[:2])
+        with engine.progress("compiling"):
+            job = Job(*pipeline.compile_once(call.request(engine.options, prepared=True))[:2])
         terms = call.terms("prepare", named, job.digest)
         unseen = {id(x): x._stored for x in call.operands}
         arguments = [
@@ -225,7 +226,7 @@ class Session:
         ranks = tuple(map(engine.options.rank, engine.options.parties if to is None else [to]))
         leaves, tree = jax.tree.flatten(for_revealing(value))
         values = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Shared)))
-        if shown := [x for x in values if x._type.rows is not None]:
+        if shown := [x for x in values if x._type.rows]:
             raise UnsupportedError(f"{shown[0]!r} {BY_POSITION}")
         named = engine.identify([x._stored for x in values])
         terms = {"operation": "reveal", "receiver": to or "everyone", "shared values": named}
@@ -258,8 +259,6 @@ def parse(options: Mapping[str, Any]) -> Options:
 
 def simulate(**options: Any) -> Session:
     """A session with every party in this process. Each holds only its own shares."""
-    return simulated(parse(options))
-
-
-def simulated(options: Options, transport: Transport | None = None) -> Session:
-    return Session(DryEngine(options, stand_ins[-1]) if stand_ins else Engine(options, transport))
+    parsed, launcher = parse(options), launcher_of_script()
+    engine = DryEngine(parsed, launcher.stand_ins) if launcher.stand_ins else Engine(parsed)
+    return Session(engine, launcher.observer)

@@ -67,7 +67,7 @@ class Shared:
         # Parties that later compute with different pieces must find that out.
         name = digest(repr((serial, [_spelt(part) for part in parts])).encode())
         stored = Stored(layout._replace(shape=(*shape, *tail)), held, engine, name)
-        rows = self._type.rows and tuple(range(len(shape)))
+        rows = self._type.rows and _axes_after(self.shape, self._type.rows, tuple(parts))
         return Shared(self._type._replace(shape=shape, rows=rows), stored, f"a part of {self._origin}")
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
@@ -116,3 +116,9 @@ def public(value: Any) -> Any:
 
 def is_public_marker(leaf: Any) -> bool:
     return isinstance(leaf, _Public)
+
+
+def _axes_after(shape: tuple[int, ...], axes: tuple[int, ...], index: Any) -> tuple[int, ...]:
+    """The axes of an indexed array along which a position on one of these `axes` varies."""
+    places = [np.broadcast_to(np.indices(shape, sparse=True)[axis], shape)[index] for axis in axes]
+    return tuple(i for i in range(places[0].ndim) if any(np.diff(x, axis=i).any() for x in places))

@@ -78,6 +78,9 @@ class Stock:
         """A forked process finds none: its parent will use them."""
         return self._by_process[os.getpid()]
 
+    def __bool__(self) -> bool:
+        return any(self._runs.values())
+
     def add(
         self,
         key: Hashable,

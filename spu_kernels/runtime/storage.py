@@ -108,6 +108,7 @@ def _split(engine: Engine, value: Any) -> dict[str, ShareFile]:
     description = structure.describe(value, [leaf._type for leaf in leaves], rebuildable=False)
     public = {"structure": json.loads(description), "huge": [x._stored.layout.huge for x in leaves]}
     public["floats"] = [bool(x._stored.layout.format) for x in leaves]
+    public["subnormals"] = True
     rings = [ring_of(engine.settings, hal_dtype(leaf.dtype)) for leaf in leaves]
     shares = engine.split([leaf._stored for leaf in leaves])
     terms = _SAVE | {"structure": _digest(public)}
@@ -149,6 +150,8 @@ def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any) -> Any:
         parties.index(party): [_in_ring(x, former, settings) for x in own] for party, own in held.items()
     }
     saved = [x.input_layout(former, kind)._replace(huge=huge) for x, kind, huge in zip(types, kinds, huges)]
+    if not public.get("subnormals"):
+        saved = [x._replace(format=x.format and format_of(own.dtype, False)) for x, own in zip(saved, types)]
     layouts = [_layout_here(*each, former, settings) for each in zip(types, saved)]
     values = engine.join(Saved(former, tuple(saved), is_first_format), layouts, shares)
     return jax.tree.unflatten(tree, map(Shared, types, values))

@@ -16,8 +16,8 @@ from spu_kernels.compat.arguments import as_arrays, shapes_of, split_static
 from spu_kernels.compat.nodes import Node, pinned_cluster
 from spu_kernels.compat.options import refuse_unknown
 from spu_kernels.compat.settings import Settings, notice_compiler_options, notice_ignored
-from spu_kernels.compat.steps import jointly
 from spu_kernels.compat.unit import RealUnit, SimulatedUnit, Unit
+from spu_kernels.runtime.polling import jointly
 from spu_kernels.runtime.sessions import Session
 from spu_kernels.secretflow import driver, psi
 from spu_kernels.secretflow.objects import Kind, NoShares, Object, Opening

@@ -14,9 +14,9 @@ from secretflow.distributed.fed import FedObject
 
 from protocols.errors import ConfigError, UnsupportedError
 from spu_kernels.compat.arguments import as_arrays, shapes_of
-from spu_kernels.compat.steps import jointly
 from spu_kernels.compat.unit import Unit
 from spu_kernels.hlo.primitives import reveal
+from spu_kernels.runtime.polling import jointly
 from spu_kernels.runtime.storage import export_shares, import_shares
 from spu_kernels.secretflow import driver
 

@@ -12,8 +12,8 @@ from protocols.errors import ConfigError
 _LIKE_DATA = r"(?s)(?!(19|20)\d\d$)[-+]?\d[-\d.,/: ]*|\S+@\S+\.\w+|.*[\r\n].*"  # a year may name a column
 # What people type among numbers, dates or booleans: a code, an answer, or a word for a missing value.
 _NO_NAME = (
-    r"[\W_]*\d.*|[\W_]*|[A-Z\W_]*\d[A-Z\d\W_]*|#[A-Z/0]+[!?]|(?i:[\W_]*(true|false|yes|no|inf|infinity|n\W*a|"
-    r"n\W+d|nan|nat|null|none|nil|tb[acd]|unknown|missing|pending|blank|empty|withheld|not\s.*)[\W_]*)|\\N"
+    r"[\W_]*\d.*|[\W_]*|(?![A-Z]\d\d?$)[A-Z\W_]*\d[A-Z\d\W_]*|.{0,3}\d{3}[\d\W]*|#[A-Z/0]+[!?]|(?i:[\W_]*(true|false|yes|no|inf|infinity|n\W*a|"
+    r"n\W+d|nan|nat|null|none|nil|tb[acd]|unknown|missing|pending|blank|empty|withheld|refused|declined|absent|other|not\s.*)[\W_]*)|\\N"
 )
 _WORD = r"[^\W\d]+"
 

@@ -22,8 +22,17 @@ BY_POSITION = (
     "present in a random order; or reveal a total"
 )
 _NONE, _FIRST = frozenset[int](), frozenset({0})
-_REORDERING_STEPS = {"join", "group_by", "agg", "sort", "reveal"}
-_RESIZING = {"slice", "dynamic_slice", "dynamic_update_slice", "concatenate", "pad", "split", "tile"}
+_REORDERING_STEPS = {"join", "group_by", "agg", "sort", "head", "reveal"}
+_RESIZING = {
+    "slice",
+    "dynamic_slice",
+    "dynamic_update_slice",
+    "concatenate",
+    "pad",
+    "split",
+    "tile",
+    "conv_general_dilated",
+}
 
 
 def row_axes(closed: Any, arguments: Sequence[Sequence[int] | None]) -> list[tuple[int, ...] | None]:
@@ -72,16 +81,26 @@ def _equation(equation: Any, marks: list[Axes]) -> Sequence[Axes]:
         )
     if not any(marks):
         return [_NONE] * count
+    if name in ("sort", "top_k"):
+        return _sorted(equation, marks)
     return [_moved(equation, marks, result.aval.shape) for result in equation.outvars]
 
 
 def _step(parameters: Any, marks: list[Axes]) -> Sequence[Axes]:
     name, body = parameters["name"], parameters["jaxpr"]
-    if name == "filter" or (name in ("assign", "column", "head", "stack") and any(marks)):
+    if name == "filter" or (name in ("assign", "column", "stack") and any(marks)):
         return [_FIRST] * len(body.out_avals)
     return (
         [_NONE] * len(body.out_avals) if name in _REORDERING_STEPS or not any(marks) else _call(body, marks)
     )
+
+
+def _sorted(equation: Any, marks: list[Axes]) -> Sequence[Axes]:
+    """Sorted values have lost their places, but the places that were sorted with them show those again."""
+    own = _union(marks)
+    along = {equation.params.get("dimension", equation.outvars[0].aval.ndim - 1)}
+    places = [False, True] if equation.primitive.name == "top_k" else [x is None for x in marks]
+    return [own if is_place else own - along for is_place in places]
 
 
 def _settled(body: Any, constants: list[Axes], carry: Sequence[Axes], rows: list[Axes]) -> list[Axes]:
@@ -98,7 +117,11 @@ def _scan(parameters: Any, marks: list[Axes]) -> Sequence[Axes]:
     rows = [axes and frozenset(x - 1 for x in axes if x) for axes in sequences]
     results = _settled(parameters["jaxpr"], marks[:first], marks[first : first + count], rows)
     steps = _FIRST if _FIRST in sequences else _NONE
-    return [*results[:count], *(steps.union(x + 1 for x in axes or ()) for axes in results[count:])]
+    last = _call(parameters["jaxpr"], [*marks[:first], *results[:count], *rows])[:count]
+    return [
+        *(last if parameters["length"] else results[:count]),
+        *(steps.union(x + 1 for x in axes or ()) for axes in results[count:]),
+    ]
 
 
 def _moved(equation: Any, marks: list[Axes], shape: tuple[int, ...]) -> frozenset[int]:
@@ -107,8 +130,6 @@ def _moved(equation: Any, marks: list[Axes], shape: tuple[int, ...]) -> frozense
     shapes = [atom.aval.shape for atom in equation.invars]
     if name.startswith(("reduce_", "arg")) and "axes" in parameters:
         return _remaining(own, len(shapes[0]), parameters["axes"])
-    if name in ("sort", "top_k") and parameters.get("dimension", len(shape) - 1) in _union(marks):
-        return _NONE
     if name in ("reshape", "squeeze"):
         return frozenset(i for x in own for i in range(len(shape)) if _overlap(shapes[0], x, shape, i))
     if name == "broadcast_in_dim":
@@ -123,17 +144,20 @@ def _moved(equation: Any, marks: list[Axes], shape: tuple[int, ...]) -> frozense
         return _product(marks, shapes, *parameters["dimension_numbers"])
     if name == "gather":
         return _gathered(own, marks[1], len(shapes[0]), len(shape), parameters["dimension_numbers"])
+    if name.startswith("scatter"):
+        return own | _scattered(marks, len(shape), parameters["dimension_numbers"])
     return frozenset(
         x
-        for axes, theirs in zip([own] if name.startswith("scatter") else marks, shapes)
+        for axes, theirs in zip(marks, shapes)
         for x in axes or ()
-        if len(theirs) == len(shape) and (name in _RESIZING or theirs[x] == shape[x])
+        if len(theirs) == len(shape)
+        and (name in _RESIZING or name.startswith("reduce_window") or theirs[x] == shape[x])
     )
 
 
 def _remaining(axes: frozenset[int], rank: int, gone: Sequence[int]) -> frozenset[int]:
     kept = [x for x in range(rank) if x not in gone]
-    return frozenset(map(kept.index, axes)) if axes.isdisjoint(gone) else _NONE
+    return frozenset(kept.index(x) for x in axes if x in kept)
 
 
 def _overlap(before: Sequence[int], axis: int, after: Sequence[int], other: int) -> bool:
@@ -147,10 +171,20 @@ def _product(marks: list[Axes], shapes: list[Any], summed: Any, batches: Any) ->
     found, start = set[int](), len(batches[0])
     for axes, shape, gone, batch in zip(marks, shapes, summed, batches):
         free = [x for x in range(len(shape)) if x not in (*gone, *batch)]
-        if axes and axes.isdisjoint(gone):
-            found.update(batch.index(x) if x in batch else start + free.index(x) for x in axes)
+        found.update(
+            batch.index(x) if x in batch else start + free.index(x) for x in axes or () if x not in gone
+        )
         start += len(free)
     return frozenset(found)
+
+
+def _scattered(marks: list[Axes], rank: int, numbers: Any) -> frozenset[int]:
+    """Rows that go to secret indices, as in a sum by group, are in another order."""
+    gone = (*numbers.inserted_window_dims, *getattr(numbers, "operand_batching_dims", ()))
+    windows = dict(zip(numbers.update_window_dims, (x for x in range(rank) if x not in gone)))
+    found = {windows[x] for x in marks[2] or () if x in windows}
+    is_placed = marks[1] is None and any(x not in windows for x in marks[2] or ())
+    return frozenset(found.union(numbers.scatter_dims_to_operand_dims if is_placed else ()))
 
 
 def _gathered(

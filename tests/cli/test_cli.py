@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from spu_kernels.cli import main
-from spu_kernels.deploy import progress
+from spu_kernels.compiler import pipeline
 from spu_kernels.deploy.cluster import loopback_addresses, read_cluster
+from spu_kernels.runtime import progress
 from tests.deploy.parties import NAMES, PATIENCE
 
 ROOT = Path(__file__).parents[2]
@@ -187,18 +188,24 @@ def test_run_local_leaves_no_process_behind(start, victim, how):
     assert victim == "launcher" or len(set(told) & set(NAMES)) == 2
 
 
-def test_a_long_run_shows_progress_on_a_terminal_only(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(progress, "_REFRESH_SECONDS", 0.001)
+@pytest.mark.parametrize("on_terminal", [False, True])
+def test_a_long_run_shows_its_total_and_the_time_left(on_terminal, monkeypatch, capsys):
+    Path("long.py").write_text(LONG)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: on_terminal)
+    for name in ("QUIET_SECONDS", "_REFRESH_SECONDS", "LOG_SECONDS"):
+        monkeypatch.setattr(progress, name, 0.001)
+    pipeline.compile_once.cache_clear()
+    assert main(["run", "long.py"]) == 0
+    output, shown = capsys.readouterr()
+    assert output == "True\n" and "compiling [00:" in shown
+    assert re.search(r"run: +[1-9]\d*%.* [\d.]+[kM]?/[\d.]+[kM] \[00:\d\d<00:\d\d", shown)
+    assert ("\r" in shown) == on_terminal
+
+
+def test_a_short_run_shows_nothing(capsys):
     Path("long.py").write_text(LONG)
     assert main(["run", "long.py"]) == 0
-    output, shown = capsys.readouterr()
-    assert (output, NOTICES.sub("", shown)) == ("True\n", "")
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert main(["run", "long.py"]) == 0
-    output, shown = capsys.readouterr()
-    assert output == "True\n" and re.search(r"run: round [1-9]\d*, [\d.]+ MB", shown)
-    assert shown.endswith("\r\x1b[K")
+    assert NOTICES.sub("", capsys.readouterr().err) == ""
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import pytest
 
 import spu_kernels as sk
 from tests import fixed
+from tests.support import assert_matches_jax
 
 BALANCES = np.float32([120, -3400, np.nan, -np.inf, -7])
 KEEP = np.array([True, False, False, False, True])
@@ -23,6 +24,12 @@ MASKED = {
     "an einsum": lambda x, keep: jnp.einsum("ij,i->ij", x[:, None], keep)[:, 0],
     "in a call": lambda x, keep: jax.jit(jnp.multiply)(x, keep.astype(np.float32)),
     "in a loop": lambda x, keep: jax.lax.map(lambda row: row[0] * row[1], (x, keep)),
+    "given to a loop": lambda x, keep: (lambda m: jax.lax.fori_loop(0, 40, lambda _, x: x * m, x))(
+        1.0 * keep
+    ),
+    "padded": lambda x, keep: x * jnp.pad(keep.astype(np.float32)[:4], (0, 1), constant_values=1),
+    "a vector times a matrix": lambda x, keep: keep @ jnp.diag(x),
+    "an outer product": lambda x, keep: jnp.einsum("i,j->ij", keep, x).diagonal(),
     "complex numbers": lambda x, keep: (jax.lax.complex(x, x) * keep).imag,
 }
 
@@ -31,6 +38,24 @@ MASKED = {
 def test_a_mask_hides_signs_and_missing_values(name):
     masked = sk.secure(MASKED[name], check=False)(BALANCES, KEEP)
     assert masked.tobytes() == np.float32([120, 0, 0, 0, -7]).tobytes()
+
+
+def test_it_does_so_in_tiles():
+    def function(x, keep):
+        mask = keep.astype(np.float32)
+        return x * mask / (mask.sum() + 1)
+
+    hidden = sk.secure(function, check=False, memory=1 << 23)(-np.ones(20_000), np.zeros(20_000, bool))
+    assert not np.signbit(hidden).any()
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [lambda k: jnp.where(k, 1j, 1), lambda k: jnp.take(1.0 * k, jnp.arange(5) + 2, fill_value=0.5)],
+    ids=["complex", "filled"],
+)
+def test_other_factors_are_no_masks(factor):
+    assert_matches_jax(lambda x, k: x * factor(k), np.float32([1, 2, 3, 4, 5]), KEEP, check=False)
 
 
 def test_that_is_what_jax_gives():

@@ -52,13 +52,13 @@ def clients():
 
 @pytest.fixture
 def play(clients, tmp_path):
-    def run(script, names=NAMES, without=(), timeout=10, **options):
+    def run(script, names=NAMES, without=(), timeout=10, numbers=None, **options):
         cluster = new_cluster(names, **options)
 
         def party(name):
             client = None if name in without else clients[name]
             with (
-                sk.connect(cluster, name, timeout=timeout) as mpc,
+                sk.connect(cluster, name, numbers=numbers, timeout=timeout) as mpc,
                 sk.dask.Workers(mpc, client, folder=tmp_path / name) as workers,
             ):
                 return script(mpc, workers)
@@ -266,7 +266,7 @@ def test_only_the_owner_reads_why_a_partition_is_refused(play):
             workers.input("alice", lambda: da.from_array(np.float32([1, 2, 3e30, 4]), chunks=1))
         return str(refusal.value), positive_total(mpc, workers)
 
-    (own, *others), outcomes = zip(*play(script))
+    (own, *others), outcomes = zip(*play(script, numbers="fixed"))
     assert "beyond" in own and all("alice could not" in x and "beyond" not in x for x in others), others
     assert_right(outcomes)
 
@@ -322,3 +322,16 @@ def test_many_batches_are_folded_in_order(play):
         return mpc.reveal(x.fold(lambda a, b: jnp.concatenate([a, b]))).tolist()
 
     assert play(script) == [digits.tolist()] * 3
+
+
+def test_no_task_holds_the_key_to_the_working_files(play):
+    """Dask logs a task that it cannot unpickle."""
+    tasks = []
+
+    def record(self, _):
+        tasks.append(distributed.protocol.pickle.dumps(self))
+        return ATTEND(self)
+
+    with planted(record):
+        _, key, _ = play(lambda mpc, workers: positive_total(mpc, workers) and mpc._engine.sealing_key)
+    assert tasks and not any(key in task or key.hex().encode() in task for task in tasks)

@@ -14,7 +14,7 @@ import pytest
 
 import spu_kernels as sk
 from spu_kernels.cli import main
-from spu_kernels.runtime import sessions
+from spu_kernels.runtime.launcher import Launcher, launcher_of_script
 from tests import fixed
 from tests.support import grid
 
@@ -137,7 +137,7 @@ def sign(x):
 with sk.session(numbers="fixed") as mpc:
     x = mpc.input("alice", lambda: np.ones(int(sys.argv[2]), np.float32))
     mpc.run(sign, x)
-sk.secure(sign)(np.ones(8, np.float32))
+sk.secure(sign, numbers="fixed")(np.ones(8, np.float32))
 sys.exit(0)
 """
 
@@ -159,7 +159,7 @@ def test_the_command_adds_up_every_run_of_a_script(script, capsys):
     assert (rounds, online + helper) == (sum(c.rounds for c in costs), sum(c.bytes for c in costs))
     assert f"{sum(c.seconds(sk.Network(0.1, 100e6)) for c in costs):.3f} s at 100 ms" in printed
     assert json.loads(script.with_name("out.json").read_text())["traceEvents"]
-    assert not sessions.run_listeners
+    assert launcher_of_script() == Launcher()
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_the_command_needs_no_other_party_s_data(script, capsys):
         lambda x, w, b, c: x @ w + b > c, grid(0, 20, 30), grid(0, 30, 4), grid(0, 4), grid(0, 4)
     )
     assert capsys.readouterr().out.startswith(f"(20, 4)\n{cost.rounds} rounds and {cost.bytes:,} bytes")
-    assert not script.with_name("scores").exists() and not sessions.stand_ins
+    assert not script.with_name("scores").exists()
 
 
 def test_a_sample_stands_in_for_a_table_of_any_length(script, capsys):

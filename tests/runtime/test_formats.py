@@ -112,3 +112,14 @@ def test_a_saved_table_opens_and_meets_a_new_one(x64):
         assert_same_rows(mpc.reveal(table), expected, True)
         both = table[["age", "pay"]].join(mpc.table("bob", lambda: bonuses), "age")
         assert mpc.reveal(both.assign(x=lambda t: t["pay"] * t["bonus"] + t["age"]))["x"].tolist() == [666.25]
+
+
+def test_floats_of_one_byte_keep_their_subnormal_numbers(tmp_path):
+    numbers = np.float32([1.5, -448, 2**-6, 2**-9, -3 * 2**-9, 1.4 * 2**-9])
+    small = numbers.astype(jax.numpy.float8_e4m3fn)
+    with sk.simulate(check=False) as mpc:
+        assert mpc.reveal(mpc.load(FIXTURES / "releases/dd5538e/float8")).tolist() == small[:3].tolist()
+        cast = mpc.run(lambda x: x.astype(small.dtype), mpc.input("bob", lambda: numbers))
+        mpc.save([cast, mpc.input("bob", lambda: small)], tmp_path)
+        for x in mpc.load(tmp_path):
+            assert mpc.reveal(mpc.run(lambda x: x.astype(np.float32), x)).tolist() == small.tolist()

@@ -42,6 +42,8 @@ def test_the_delimiter_is_the_headers(mpc, read, delimiter, first):
         "Ann Lee,AB123456C\nBo Roe,CD654321A\n",
         "Ann Lee,NA\nBo Roe,4\n",
         "Ann Lee,2019\nBo Roe,2021\n",
+        "Ann Lee,refused\nBo Roe,42000\nCy Do,35000\n",
+        "Ann Lee,c1001\nBo Roe,1002\nCy Do,1003\n",
         "Ann Lee,yes\nBo Roe,true\n",
         "Report,,Monday\nid,name,city\nAnn,Lee,Leeds\n",
     ],
@@ -50,6 +52,10 @@ def test_a_doubtful_header_is_an_error_at_the_owner(read, told, text):
     with pytest.raises(sk.ConfigError, match="columns="):
         read(text)
     assert not re.search("Ann|Lee", "".join(told))
+
+
+def test_short_names_above_numbers_are_a_header(read):
+    assert read("X1,X2,Y1\n1,2,3\n").columns == ("X1", "X2", "Y1")
 
 
 def test_the_error_shows_what_to_write(mpc, read):

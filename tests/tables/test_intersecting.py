@@ -6,7 +6,6 @@ from nacl import bindings as sodium
 
 import spu_kernels as sk
 from protocols.crypto import curves
-from spu_kernels.runtime import intersecting
 from tests.deploy.parties import in_threads, new_cluster
 from tests.tables.frames import DAYS, NAMES, assert_same_rows, merged, random_frame, share
 
@@ -37,8 +36,9 @@ def test_empty_tables_and_whole_reals(mpc, left, right, matches):
     assert mpc.intersect(a, b.rename({"number": "id"}), "id", "alice")["id"].tolist() == matches
 
 
-def test_real_parties_send_76_bytes_a_row_and_show_their_progress(monkeypatch, capsys):
-    monkeypatch.setattr(intersecting, "_PROGRESS_SECONDS", 0)
+def test_real_parties_send_76_bytes_a_row_and_show_their_progress(monkeypatch, caplog):
+    monkeypatch.setattr("spu_kernels.runtime.progress.LOG_SECONDS", 0.001)
+    caplog.set_level("INFO", "spu_kernels")
     cluster = new_cluster()
 
     def play(party):
@@ -49,7 +49,7 @@ def test_real_parties_send_76_bytes_a_row_and_show_their_progress(monkeypatch, c
 
     (alice, _), (bob, size), (carol, _) = in_threads(play)
     assert (alice, bob["id"].tolist(), carol, size) == (None, [998, 999], None, 76_000)
-    assert "intersect: alice has done 50%" in capsys.readouterr().err
+    assert "intersect:  50% 1.00k/2.00k" in caplog.text
 
 
 def test_what_cannot_be_intersected(mpc):

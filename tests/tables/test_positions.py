@@ -18,6 +18,11 @@ BY_POSITION = {
     "a running sum": lambda t: t["pay"].cumsum(),
     "a map": lambda t: jax.lax.map(jnp.negative, t["pay"]),
     "after a sort": lambda t: t.assign(x=lambda t: t["pay"] * 2)["x"].reshape(2, 3).T,
+    "a column of a matrix": lambda t: jnp.zeros((6, 2)).at[:, 0].set(t["pay"])[:, 0],
+    "with an intercept": lambda t: jnp.insert(t["pay"][:, None], 0, 1.0, axis=1) @ jnp.ones(2),
+    "a kernel's sums": lambda t: jnp.outer(t["pay"], t["pay"]).sum(1),
+    "their order": lambda t: jnp.argsort(t["pay"]),
+    "a moving sum": lambda t: jnp.convolve(t["pay"], jnp.ones(2), "valid"),
     "in a loop": lambda t: jax.lax.fori_loop(0, 3, lambda _, x: x + t["pay"], jnp.zeros(6)),
 }
 
@@ -37,13 +42,17 @@ def test_an_array_of_filtered_rows_is_not_revealed(mpc, adults, name):
 
 def test_nor_by_any_other_way(mpc, adults, tmp_path):
     mpc.save(adults, tmp_path)
-    for array in (adults["age"], adults.present, adults["age"][:3], mpc.load(tmp_path)["age"]):
+    matrix = mpc.run(lambda t: jnp.column_stack([t["pay"], t["pay"]]), adults)
+    scores = mpc.run(lambda x: x @ jnp.ones(2), matrix[:5])
+    for array in (scores, adults["age"], adults.present, adults["age"][:3], mpc.load(tmp_path)["age"]):
         with pytest.raises(sk.UnsupportedError, match="which rows passed"):
             mpc.reveal(array, to="bob")
 
 
 def test_totals_and_tables_are_revealed(mpc, adults):
     assert mpc.reveal(mpc.run(lambda t: (t["age"].sum(), t["pay"] @ t["pay"]), adults)) == (67, 29)
+    assert mpc.reveal(adults.head(2)["age"]).tolist() == [42, 25]
+    assert mpc.reveal(mpc.run(lambda t: jnp.sort(t["pay"])[-2:], adults)).tolist() == [2, 5]
     assert sorted(mpc.reveal(adults[["age"]])["age"]) == [25, 42]
     assert mpc.reveal(adults.sort("age")["age"]).tolist() == [25, 42, 0, 0, 0, 0]
 

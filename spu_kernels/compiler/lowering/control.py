@@ -103,7 +103,8 @@ def _counted_loop(
         results = interpret(context, jaxpr, [*invariants, *carry, *rows])
         return results[: len(carry)], results[len(carry) :]
 
-    plan = Plan(Loop(jaxpr, len(invariants), len(carry)), [*invariants, *carry, *sequences])
+    operands = [*invariants, *carry, *sequences]
+    plan = Plan(Loop(jaxpr, len(invariants), len(carry), operands), operands)
     if regroup and plan.is_possible and min(length, plan.stride) > 1:
         return stepping.run(context, plan.steps, invariants, carry, sequences, length, plan.stride)
     return stepping.run(context, stepping.one_by_one(step), invariants, carry, sequences, length)

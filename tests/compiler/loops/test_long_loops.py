@@ -10,7 +10,6 @@ from jax import lax
 
 import spu_kernels as sk
 from protocols.transports.simulator import Simulator
-from spu_kernels.compiler import compiler
 from tests import fixed
 from tests.deploy.parties import in_threads, new_cluster
 from tests.fixed import assert_matches_jax
@@ -25,8 +24,7 @@ def relax(steps):
 
 def test_the_schedule_does_not_grow_with_the_loop():
     def recorded(steps):
-        fixed.cost(relax(steps), X, RATE)
-        return len(next(reversed(compiler._schedules.values())).program.steps)
+        return len(fixed.cost(relax(steps), X, RATE)._runs[0].program.steps)
 
     assert recorded(10_000) == recorded(2_000) < 40
 

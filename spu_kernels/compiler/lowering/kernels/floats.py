@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import scipy.special as special
 from jax import lax
@@ -19,6 +20,7 @@ from hal.functions.powers import by_squaring
 from hal.integers.bitcasts import FloatFormat
 from hal.ops.routine import packed, unpacked
 from spu_kernels.compiler.arrays import format_of
+from spu_kernels.compiler.lowering.interpreter import apply
 from spu_kernels.compiler.lowering.kernels import integers
 from spu_kernels.compiler.rules import FLOAT_RULES, RULES, rule
 
@@ -101,7 +103,14 @@ def convert_element_type(x: Value, *, new_dtype: Any, equation: Any, **_: Any) -
     """A float that is widened shows no more digits than it had."""
     if x.format and (form := format_of(new_dtype)) and form > x.format:
         x = _rounded(x)
+    if x.format and format_of(new_dtype) != format_of(new_dtype, False):
+        x = apply(functools.partial(_to_subnormals, jnp.finfo(new_dtype)), x)
     return RULES["convert_element_type"].kernel(x, new_dtype=new_dtype)
+
+
+def _to_subnormals(info: Any, x: Any) -> Any:
+    step = float(info.smallest_subnormal)
+    return jnp.where(abs(x) < float(info.smallest_normal), jnp.round(x / step) * step, x)
 
 
 @rule("rounded", takes_public=True, complex_too=True)

@@ -1,4 +1,4 @@
-"""The kernels of `spu_kernels.tables.primitives`. One that opens a value is in compiler/lowering/control.py."""
+"""The kernels of `spu_kernels.tables.primitives`. One that opens a value is in ../control.py."""
 
 from typing import Any
 

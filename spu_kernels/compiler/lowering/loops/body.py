@@ -10,8 +10,9 @@ import jax
 from jax.extend import source_info_util
 
 from hal import Context, Value
-from spu_kernels.compiler.ir import flatten, is_idle_cast
-from spu_kernels.compiler.lowering.interpreter import apply_typed
+from spu_kernels.compiler.ir import Program, flatten, is_idle_cast
+from spu_kernels.compiler.lowering.interpreter import apply_typed, default_kind, kind_of
+from spu_kernels.compiler.passes import assign_kinds, select_by_masks
 from spu_kernels.versions import Literal
 
 
@@ -50,14 +51,22 @@ def argument(aval: Any) -> Node:
     return node
 
 
+def written_out(jaxpr: Any, operands: Sequence[Value] = ()) -> Program:
+    """Without any call. Given its operands, its masks select, so that none is taken for a product's factor."""
+    program = flatten(jaxpr, keeps=lambda _: False)
+    if not (operands and operands[0].context.floating):
+        return program
+    typed = assign_kinds(program.typed(list(map(kind_of, operands)), default_kind(True)))
+    return select_by_masks(typed)
+
+
 class Nodes:
     """Equal constants, and equations that repeat one another, become one node."""
 
     def __init__(self) -> None:
         self._known: dict[Any, Sequence[Node]] = {}
 
-    def of(self, jaxpr: Any, arguments: Sequence[Node]) -> list[Node]:
-        program = flatten(jaxpr, keeps=lambda _: False)
+    def of(self, program: Program, arguments: Sequence[Node]) -> list[Node]:
         nodes = dict(zip(program.arguments, arguments, strict=True))
         nodes.update((x, self._constant(x.aval, value)) for x, value in program.constants.items())
 

@@ -16,7 +16,15 @@ from hal.ops.control import Values
 from spu_kernels.compiler.jaxprs import primitives_of
 from spu_kernels.compiler.lowering.interpreter import apply_typed
 from spu_kernels.compiler.lowering.loops import folds
-from spu_kernels.compiler.lowering.loops.body import AllSteps, Node, Nodes, argument, compute, needed
+from spu_kernels.compiler.lowering.loops.body import (
+    AllSteps,
+    Node,
+    Nodes,
+    argument,
+    compute,
+    needed,
+    written_out,
+)
 from spu_kernels.compiler.lowering.loops.patterns import Chosen, Fold, Update, recognise
 from spu_kernels.compiler.lowering.loops.ranges import Ranges, as_ranges, fold_ranges
 
@@ -36,9 +44,11 @@ def _can_be_batched(node: Node) -> bool:
 class Loop:
     """A body, which takes invariants, a carry and rows, and gives the next carry and outputs."""
 
-    def __init__(self, jaxpr: Any, invariant_count: int, carry_count: int) -> None:
+    def __init__(
+        self, jaxpr: Any, invariant_count: int, carry_count: int, operands: Sequence[Value] = ()
+    ) -> None:
         arguments = list(map(argument, jaxpr.in_avals))
-        results = Nodes().of(jaxpr, arguments)
+        results = Nodes().of(written_out(jaxpr, operands), arguments)
         self.invariants, self.rows = arguments[:invariant_count], arguments[invariant_count + carry_count :]
         self.next = dict(zip(arguments[invariant_count:], results[:carry_count]))
         self.outputs = results[carry_count:]
@@ -63,7 +73,7 @@ class Loop:
     ) -> int | None:
         """Of a while loop, if constants decide it."""
         test_arguments = list(map(argument, test.in_avals[: len(test_invariants)]))
-        [holds] = Nodes().of(test, [*test_arguments, *self.next])
+        [holds] = Nodes().of(written_out(test), [*test_arguments, *self.next])
         values = dict(
             zip([*test_arguments, *self.invariants, *self.next], [*test_invariants, *invariants, *carry])
         )
