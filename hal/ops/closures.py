@@ -46,10 +46,10 @@ class Closure:
         )
         self.operands = [(x, layout_of(x)) for x in self._passed]
 
-    def enter(self, layouts: Sequence[Layout] = ()) -> tuple[Routine, Values, Values]:
+    def enter(self, layouts: Sequence[Layout] = (), prepared: bool = False) -> tuple[Routine, Values, Values]:
         """A new routine, the closure's values in it, and its further arguments."""
         outer = self._outer
-        routine = Routine(outer.settings, [*(layout for _, layout in self.operands), *layouts])
+        routine = Routine(outer.settings, [*(layout for _, layout in self.operands), *layouts], prepared)
         inside = dict(zip(self._passed, routine.arguments))
         context = routine.context = routine.context.having(
             floating=outer.floating,

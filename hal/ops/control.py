@@ -1,7 +1,9 @@
 """Loops and branches whose bodies are recorded once, and run as often as public values say."""
 
+import functools
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,8 +12,10 @@ import numpy as np
 from hal.core import Context
 from hal.core.value import BOOL, Value, full_bounds, public, ring_bounds, within
 from hal.ops.closures import Closure, as_it_is, covering, ready
-from hal.ops.routine import Compiled, Held, Layout, block
-from protocols.runtime import Conversation, Round, Seat, frame_sizes, traffic
+from hal.ops.routine import Compiled, Held, Layout, Offline, block, export
+from protocols.runtime import Conversation, Material, Round, Seat, frame_sizes, traffic
+
+_MOST_BYTES_AHEAD = 1 << 28  # for one loop. A longer one does all its work in the run
 
 Values = list[Value]
 # From a context, invariants, a carry and some rows of each sequence, to the next carry and rows of outputs.
@@ -39,21 +43,34 @@ def _next_layout(start: Value, before: Value, after: Value) -> Layout | None:
 
 
 def _record_loop(
-    closure: Closure, body: Body, carry: Values, rows: list[Layout], layouts: list[Layout | None]
+    closure: Closure,
+    body: Body,
+    carry: Values,
+    rows: list[Layout],
+    layouts: list[Layout | None],
+    prepared: bool,
 ) -> tuple[Compiled, list[Layout | None]]:
-    """Records the body again and again, until the carry comes out in the layouts in which it went in."""
+    """Records the body again and again, until the carry comes out in the layouts in which it went in.
+
+    A `prepared` step hands on masked values, since their masks can be known ahead, and raw shares cannot.
+    """
+
+    def planned(layout: Layout | None) -> Any:
+        return layout._replace(ready=layout.is_secret) if layout and prepared else layout
+
+    layouts = list(map(planned, layouts))
     while True:
         varying = [layout for layout in layouts if layout]
-        routine, invariants, arguments = closure.enter([*varying, *rows])
+        routine, invariants, arguments = closure.enter([*varying, *rows], prepared)
         rest = iter(arguments)
         before = [
             next(rest) if layout else public(routine.context, x.data) for x, layout in zip(carry, layouts)
         ]
         after, outputs = body(routine.context, invariants, before, list(rest))
-        needed = list(map(_next_layout, carry, before, after))
+        needed = list(map(planned, map(_next_layout, carry, before, after)))
         if needed == layouts:
             results = [*itertools.compress(after, layouts), *outputs]
-            return routine.finish(results, [*varying, *map(as_it_is, outputs)]), layouts
+            return routine.finish(results, [*varying, *map(planned, map(as_it_is, outputs))]), layouts
         layouts = needed
 
 
@@ -70,11 +87,17 @@ def repeat(
     layouts = [None if x.is_constant else as_it_is(x) for x in carry]
     if count is None:
         layouts[0] = Layout((), BOOL)
-    step, layouts = _record_loop(closure, body, carry, rows, layouts)
-    state = [(x, layout) for x, layout in zip(carry, layouts) if layout]
+    is_prepared = count is not None and context.graph.is_ahead()
+    while True:
+        step, settled = _record_loop(closure, body, carry, rows, layouts, is_prepared)
+        state = [(x, layout) for x, layout in zip(carry, settled) if layout]
+        operands = [*closure.operands, *state, *((x, ready(x)) for x in sequences)]
+        if not is_prepared or _can_be_prepared(context, step, operands, len(state), count or 0):
+            break
+        is_prepared = False
     fixed, width = len(closure.operands), len(state)
 
-    def converse(seat: Seat, helds: list[Held]) -> Conversation:
+    def converse(seat: Seat, helds: list[Held], play: Callable[[list[Held]], Conversation]) -> Conversation:
         current, whole = helds[fixed : fixed + width], helds[fixed + width :]
         outputs: list[list[Held]] = [[] for _ in step.layouts[width:]]
         for index in itertools.count():
@@ -83,15 +106,29 @@ def repeat(
             if index == count or (count is None and not current[0][0]):
                 return [*current, *map(_joined, outputs)]
             parts = [_part(held, index, layout.shape[0]) for held, layout in zip(whole, rows)]
-            results = yield from step.run(seat, [*helds[:fixed], *current, *parts])
+            results = yield from play([*helds[:fixed], *current, *parts])
             current = results[:width]
             for output, held in zip(outputs, results[width:]):
                 output.append(held)
 
+    def online(seat: Seat, helds: list[Held], materials: deque[Material] | None = None) -> Conversation:
+        return converse(
+            seat, helds, lambda own: step.run(seat, own, materials.popleft() if materials else None)
+        )
+
+    def ahead(seat: Seat, masks: list[Held]) -> Conversation:
+        materials = deque[Material]()
+
+        def prepare(own: list[Held]) -> Conversation:
+            materials.append((yield from step.prepare(seat, own)))
+            return step.by_result(materials[-1].results)
+
+        return materials, (yield from converse(seat, masks, prepare))
+
     times = 1 if count is None else count
 
-    def rehearse() -> Iterator[Round]:
-        return itertools.chain.from_iterable(step.program.rehearse() for _ in range(times))
+    def rehearse(ahead: bool = False) -> Iterator[Round]:
+        return itertools.chain.from_iterable(step.program.rehearse(ahead) for _ in range(times))
 
     def memory() -> int:
         """A step, the carry that it was given, and the outputs so far."""
@@ -99,10 +136,31 @@ def repeat(
         return step.program.memory(with_results=True) + words * context.graph.word_bytes
 
     joined = [each._replace(shape=(each.shape[0] * times, *each.shape[1:])) for each in step.layouts[width:]]
-    operands = [*closure.operands, *state, *((x, ready(x)) for x in sequences)]
-    estimated = count is None or step.program.estimated
-    results = iter(block(converse, operands, [*step.layouts[:width], *joined], rehearse, memory, estimated))
-    return [next(results) if layout else x for x, layout in zip(carry, layouts)], list(results)
+    estimated, offline = count is None or step.program.estimated, None
+    if is_prepared:
+        offline = Offline(ahead, functools.partial(rehearse, True), _masks_ahead(context, step))
+    layouts_after = [*step.layouts[:width], *joined]
+    results = iter(block(online, operands, layouts_after, rehearse, memory, estimated, offline))
+    return [next(results) if layout else x for x, layout in zip(carry, settled)], list(results)
+
+
+def _masks_ahead(context: Context, step: Compiled) -> list[bool]:
+    """For each array of each result of a step, whether it is a mask that depends on no input."""
+    are_masks = (flag for layout in step.layouts for flag in layout.masks(context))
+    return [is_mask and context.graph.is_ahead(x) for is_mask, x in zip(are_masks, step.program.results)]
+
+
+def _can_be_prepared(
+    context: Context, step: Compiled, operands: Sequence[tuple[Value, Layout]], width: int, count: int
+) -> bool:
+    """Whether every mask that a step takes is known ahead, and the material of all steps is not too large."""
+    carried = [flag for layout in step.layouts[:width] for flag in layout.masks(context)]
+    given = (itertools.compress(export(x, layout), layout.masks(context)) for x, layout in operands)
+    return (
+        _masks_ahead(context, step)[: len(carried)] == carried
+        and context.graph.is_ahead(*itertools.chain(*given))
+        and count * traffic(step.program.rehearse(ahead=True)).bytes <= _MOST_BYTES_AHEAD
+    )
 
 
 def _part(held: Held, index: int, rows: int) -> Held:

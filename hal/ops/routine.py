@@ -217,36 +217,62 @@ class Compiled(NamedTuple):
         """Returns this party's `Held` for each result."""
         program, arrays = self.program, [array for held in arguments for array in held]
         flat = yield from program.resume(seat, arrays, material) if material else program.replay(seat, arrays)
-        return _regroup(flat, self.array_counts)
+        return self.by_result(flat)
+
+    def by_result(self, arrays: Sequence[Any]) -> list[Held]:
+        return _regroup(arrays, self.array_counts)
+
+
+class Offline(NamedTuple):
+    """The part of a block that runs before the inputs exist, on the masks of its operands."""
+
+    converse: Callable[[Seat, list[Held]], Conversation]  # returns its material, and a `Held` for each result
+    rehearse: Callable[[], Iterator[Round]]
+    gives: Sequence[bool]  # for each array of each result, whether it is known by then
 
 
 def block(
-    converse: Callable[[Seat, list[Held]], Conversation],
+    converse: Callable[..., Conversation],
     operands: Sequence[tuple[Value, Layout]],
     results: Sequence[Layout],
     rehearse: Callable[[], Iterator[Round]],
     memory: Callable[[], int],
     estimated: bool = False,
+    offline: Offline | None = None,
 ) -> list[Value]:
     """Work whose course depends on public values at run time, such as a loop.
 
     Every party, and the observer, runs `converse` on its `Held` operands. That may `yield from` any
     compiled routines, the same ones at all parties, and returns a `Held` for each result. `rehearse` gives
     the messages for `cost`; if they are only typical ones, the cost is `estimated`. `memory` gives the bytes
-    that a party needs for it.
+    that a party needs for it. With an `offline` part, `converse` is also given that part's material.
     """
     context = operands[0][0].context
     tensors = [export(value, layout) for value, layout in operands]
     counts, holders = list(map(len, tensors)), [layout.holders(context) for layout in results]
 
-    def flat_converse(seat: Seat, *arrays: Any) -> Conversation:
-        helds = yield from converse(seat, _regroup(arrays, counts))
+    arrays = list(itertools.chain(*tensors))
+    wanted = [(layout.shape, group) for layout, groups in zip(results, holders) for group in groups]
+
+    def online(seat: Seat, *own: Any) -> Conversation:
+        helds = yield from converse(seat, _regroup(own, counts), *own[len(arrays) :])
         return [array for held in helds for array in held]
 
-    wanted = [(layout.shape, group) for layout, groups in zip(results, holders) for group in groups]
-    flat = context.graph.block(
-        flat_converse, list(itertools.chain(*tensors)), wanted, rehearse, memory, estimated
-    )
+    def ahead(seat: Seat, *own: Any) -> Conversation:
+        assert offline
+        material, helds = yield from offline.converse(seat, _regroup(own, counts))
+        return [material, *(array for held in helds for array in held)]
+
+    graph = context.graph
+    if offline:
+        are_masks = [flag for _, layout in operands for flag in layout.masks(context)]
+        masks = [x if is_mask else None for x, is_mask in zip(arrays, are_masks)]
+        made = [((), graph.everyone), *wanted]
+        material, *early = graph.block(ahead, masks, made, offline.rehearse, lambda: 0, estimated, True)
+        late = graph.block(online, [*arrays, material], wanted, rehearse, memory, estimated)
+        flat = [x if is_known else y for x, y, is_known in zip(early, late, offline.gives)]
+    else:
+        flat = graph.block(online, arrays, wanted, rehearse, memory, estimated)
     return [restore(context, *each) for each in zip(results, _regroup(flat, list(map(len, holders))))]
 
 

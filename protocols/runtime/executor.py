@@ -60,6 +60,7 @@ class Material:
 
     registers: list[Any]
     made: list[Any]  # what they hold beside the program's constants
+    results: list[Any]  # those of the program's results that depend on no input, and otherwise None
 
 
 class Program:
@@ -168,9 +169,11 @@ class _Part:
     def prepare(self, seat: Seat, arguments: Sequence[Any], stop: int) -> Conversation:
         registers = self._initial.copy()
         yield from self._play(seat, arguments, registers, range(stop))
+        results = [registers[register] for register in self._results]
         for register in (_SEAT, *self._arguments):
             registers[register] = None
-        return Material(registers, [x for x, constant in zip(registers, self._initial) if x is not constant])
+        made = [x for x, constant in zip(registers, self._initial) if x is not constant]
+        return Material(registers, made, results)
 
     def replay(
         self, seat: Seat, arguments: Sequence[Any], registers: list[Any] | None = None, start: int = 0

@@ -279,9 +279,11 @@ class Graph:
         rehearse: Callable[[], Iterator[Any]],
         memory: Callable[[], int],
         estimated: bool,
+        ahead: bool = False,
     ) -> list[Tensor]:
+        """One that runs `ahead` has only operands that depend on no input."""
         block = Block(self, (), self.everyone, operands)
-        block.time = (max(block.time, self._checked_by) // STAGE + 1) * STAGE
+        block.time = block.time + 1 if ahead else (max(block.time, self._checked_by) // STAGE + 1) * STAGE
         block.converse, block.rehearse, block.memory, block.estimated = converse, rehearse, memory, estimated
         items = [self.local(operator.getitem, shape, block, i) for i, (shape, _) in enumerate(results)]
         return [

@@ -9,7 +9,7 @@ calls.
 import itertools
 import os
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -209,7 +209,9 @@ def _most_received(compiled: hal.Compiled) -> int:
 
 
 def _arrays(item: Any) -> Iterable[np.ndarray]:
-    if isinstance(item, list | tuple):
+    if isinstance(item, Material):
+        return _arrays(item.made)
+    if isinstance(item, list | tuple | deque):
         return [array for each in item for array in _arrays(each)]
     return [item] if isinstance(item, np.ndarray) else []
 

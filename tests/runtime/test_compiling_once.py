@@ -264,3 +264,24 @@ def test_a_first_run_does_not_count_its_loop_s_rounds_before_it_starts(monkeypat
     monkeypatch.setattr(specialisation, "traffic", counted.append)
     run_on_each(lambda x, rate: lax.fori_loop(0, 3, lambda _, x: x - rate * x, x), [0.1, 0.1])
     assert not counted
+
+
+def test_a_prepared_loop_is_rerolled_too():
+    x, y = grid(0, 4), grid(1, 4, scale=0.3)
+    cost = fixed.cost(lambda x, y: iterate(x, y, 400)[:2], x, y, prepared=True)
+    assert len(cost._runs[0].program.steps) < 200 and cost.bytes < cost.bytes_ahead / 10
+
+
+def test_a_run_in_tiles_is_not_compiled_for_each_rate(compilations):
+    rounds = run_on_each(lambda x, rate: jnp.maximum(x * rate, 0), RATES, grid(0, 60_000), memory=1 << 22)
+    assert len(compilations) == 2 and min(rounds) > 10
+
+
+def test_an_unrolled_loop_is_rerolled_with_a_changing_rate(compilations):
+    def descend(x, rate):
+        for _ in range(400):
+            x = x - rate * jnp.maximum(x, 0) / 50
+        return x
+
+    run_on_each(descend, RATES[:4])
+    assert len(compilations) == 2

@@ -244,3 +244,40 @@ def test_real_parties_that_would_use_different_material_are_stopped():
     assert all(
         isinstance(outcome, sk.PartyError) and "disagree" in str(outcome) for outcome in in_threads(play)
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"numbers": "float"}, {"protocol": "two_party"}], ids=str)
+def test_a_rolled_loop_is_prepared_step_by_step(options, monkeypatch):
+    def program(x, rows):
+        def step(x, row):
+            return jnp.maximum(x * row, -0.5) + 0.25, x * x
+
+        x, squares = jax.lax.scan(step, x, rows)
+        return jnp.maximum(x, squares.sum(0))
+
+    monkeypatch.setattr("spu_kernels.compiler.lowering.loops.stepping._UNROLLED_SIZE", 0)
+    arguments = grid(0, 3), grid(1, 9, 3)
+    with fixed.simulate(**options) as mpc:
+        mpc.prepare(program, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arguments), runs=2)
+        for _ in range(2):
+            shared = [mpc.input("alice", lambda x=x: x) for x in arguments]
+            before, result = mpc.traffic, mpc.run(program, *shared)
+            used = mpc.traffic - before
+            assert_close(mpc.reveal(result), program(*arguments))
+    online, whole = (fixed.cost(program, *arguments, prepared=each, **options) for each in (True, False))
+    assert (used.rounds, used.bytes) == (online.rounds, online.bytes)
+    assert online.bytes < whole.bytes / 2
+
+
+def test_many_leaves_are_batched_in_a_prepared_run():
+    def update(weights, steps):
+        return jax.tree.map(lambda w, g: w - jnp.maximum(g, 0) * g, weights, steps)
+
+    weights, steps = list(grid(0, 70, 2)), list(grid(1, 70, 2))
+    with fixed.simulate() as mpc:
+        shared = mpc.input("bob", lambda: weights)
+        mpc.prepare(update, shared, [jax.ShapeDtypeStruct((2,), np.float32)] * 70)
+        result = mpc.run(update, shared, mpc.input("alice", lambda: steps))
+        assert_close(mpc.reveal(result), update(weights, steps))
+        assert not mpc._stock
+    assert len(fixed.cost(update, weights, steps, prepared=True)._runs[0].program.arguments) < 10

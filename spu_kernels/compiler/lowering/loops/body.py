@@ -52,7 +52,7 @@ def argument(aval: Any) -> Node:
 
 
 def written_out(jaxpr: Any, operands: Sequence[Value] = ()) -> Program:
-    """Without any call. Given its operands, its masks select, so that none is taken for a product's factor."""
+    """Without any call. Given its operands, its masks select, so that none is taken for a factor."""
     program = flatten(jaxpr, keeps=lambda _: False)
     if not (operands and operands[0].context.floating):
         return program
