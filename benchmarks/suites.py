@@ -25,8 +25,8 @@ SCALE = 10
 ORDINARY = json.loads((files("benchmarks.yardstick") / "ordinary.json").read_text())
 
 # SPU needs hundreds of rounds for each of these, and on the slow network sleeps through over 85% of
-# the run. Such runs share the machine, in lanes of about equal length. All other timed runs have it alone.
-_SLEEPY_LANES = (
+# the run. Such runs share the machine, in queues of about equal length. All other timed runs have it alone.
+_SLEEPY_QUEUES = (
     ("bcoo_secret_pattern",),
     ("dilated_window", "argsort", "logistic_regression", "argmax_1000"),
     ("adam_step", "bcoo_public_pattern", "vectorized_cosine", "ufunc_accumulate", "top_k"),
@@ -93,14 +93,14 @@ def _yield_to_everything() -> None:
 
 def _sleepy_spu_runs(names: Sequence[str]) -> list[dict[str, Figures]]:
     """Time these on the slow network, and count their rounds in whatever processor time that leaves idle."""
-    lanes = [[name for name in lane if name in names] for lane in _SLEEPY_LANES]
+    queues = [[name for name in queue if name in names] for queue in _SLEEPY_QUEUES]
     spawn = multiprocessing.get_context("spawn")
     with (
-        ProcessPoolExecutor(len(lanes), spawn, _yield_to_everything) as background,
-        ThreadPoolExecutor(len(lanes)) as foreground,
+        ProcessPoolExecutor(len(queues), spawn, _yield_to_everything) as background,
+        ThreadPoolExecutor(len(queues)) as foreground,
     ):
-        counts = background.map(partial(through_relay, "spu", [_count]), lanes)
-        times = foreground.map(partial(through_relay, "spu", [_time_on_wan]), lanes)
+        counts = background.map(partial(through_relay, "spu", [_count]), queues)
+        times = foreground.map(partial(through_relay, "spu", [_time_on_wan]), queues)
         return [*counts, *times]
 
 
@@ -110,7 +110,7 @@ def workloads(names: Sequence[str], systems: Sequence[str]) -> Results:
         with side(system).Parties() as parties:
             for name in names:
                 results[name][system] = _log(name, system, on_loopback(parties, name))
-        sleepy = [name for lane in _SLEEPY_LANES for name in lane if name in names and system == "spu"]
+        sleepy = [name for queue in _SLEEPY_QUEUES for name in queue if name in names and system == "spu"]
         parts = [through_relay(system, [_count, _time_on_wan], [n for n in names if n not in sleepy])]
         for part in parts + (_sleepy_spu_runs(sleepy) if sleepy else []):
             for name, figures in part.items():

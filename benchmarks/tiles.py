@@ -48,7 +48,7 @@ class _OurParty(Party):
     def share_bytes(self) -> int:
         """Of the input and the result. An array of zeros that was never written takes none."""
         arrays = [
-            x for value in (self._input, self._result) for own in value._stored.held.values() for x in own
+            x for value in (self._input, self._result) for own in value._stored.shares.values() for x in own
         ]
         return sum(x.nbytes for x in arrays if x is not None and x.any())
 

@@ -4,7 +4,7 @@ This package is internal to spu-kernels. Kernels reach its common names here; it
 """
 
 from hal import floats, integers
-from hal.core import check, levels
+from hal.core import check, infinities
 from hal.core.context import Context, Settings
 from hal.core.encoding import decode, encode, full, is_whole, natural_scale, ring_of, to_secret
 from hal.core.formats import Format

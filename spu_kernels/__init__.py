@@ -7,9 +7,9 @@ from spu_kernels.deploy.connection import connect, session
 from spu_kernels.hlo.primitives import fixed, floating, reveal
 from spu_kernels.hlo.scan import scan_associative
 from spu_kernels.hlo.ufunc import frompyfunc
+from spu_kernels.runtime.api import cost, secure
 from spu_kernels.runtime.sessions import simulate
 from spu_kernels.runtime.shared import public
-from spu_kernels.runtime.shortcuts import cost, secure
 
 __all__ = [
     "ConfigError",

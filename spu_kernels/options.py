@@ -107,7 +107,7 @@ class Options:
             self.room,
         )
 
-    def terms(self) -> dict[str, str]:
+    def header(self) -> dict[str, str]:
         """What all parties must have chosen alike."""
         return {
             f"option {each.name}": str(getattr(self, each.name))

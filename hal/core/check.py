@@ -58,7 +58,7 @@ def observe(
     if not result.is_secret or not secrets or any(operand.shadow is None for operand in secrets):
         return result
     site = _Site(context.graph.source, context.settings, result.scale, undefined)
-    number, dtype, huge = _SITES.setdefault(site, len(_SITES) + 1), result.dtype, result.huge
+    number, dtype, sentinels = _SITES.setdefault(site, len(_SITES) + 1), result.dtype, result.sentinels
     form = result.format
     is_wide = [x.is_secret and x.dtype != REAL and x.dtype.itemsize == 8 for x in operands]
 
@@ -66,13 +66,13 @@ def observe(
         arrays = tuple(_where_exact(x) if wide else x for x, wide in zip(arrays, is_wide))
         with np.errstate(all="ignore"):
             shadow = np.array(model(*arrays), np.complex128)
-            return _within_format(shadow, form) if form else _settle(shadow, site, number, dtype, huge)
+            return _within_format(shadow, form) if form else _settle(shadow, site, number, dtype, sentinels)
 
     arrays = [operand.shadow if operand.is_secret else operand.data for operand in operands]
     return replace(result, shadow=context.graph.local(follow, result.shape, *arrays))
 
 
-def by_lane(
+def by_component(
     reference: Callable[..., Any], sizes: Callable[..., Any] | None = None
 ) -> Callable[..., np.ndarray]:
     """A model from a NumPy function of real arrays.
@@ -105,11 +105,11 @@ def _where_exact(shadow: np.ndarray) -> np.ndarray:
     return np.where(np.abs(shadow.imag) >= 2.0**53, without_ideal(shadow), shadow)
 
 
-def with_faults(result: np.ndarray, lane: np.ndarray, axis: int | None = None) -> np.ndarray:
-    """The result, but for the faults of a lane that broadcasts to it, or does once an axis is taken out."""
-    if not np.isnan(lane).any():
+def with_faults(result: np.ndarray, component: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """The result, with the faults of a component that broadcasts to it once `axis` is taken out."""
+    if not np.isnan(component).any():
         return result
-    tagged = np.where(_site_numbers(lane) > 0, lane, 0)
+    tagged = np.where(_site_numbers(component) > 0, component, 0)
     tagged = tagged if axis is None else tagged.sum(axis)
     return np.where(np.isnan(tagged), tagged, result)
 
@@ -117,55 +117,57 @@ def with_faults(result: np.ndarray, lane: np.ndarray, axis: int | None = None) -
 def typed(reference: Callable[..., Any], dtypes: Sequence[np.dtype]) -> Callable[..., np.ndarray]:
     """An elementwise NumPy function that sees integers as integers, and passes faults on."""
 
-    def function(*lanes: np.ndarray) -> np.ndarray:
+    def function(*components: np.ndarray) -> np.ndarray:
         arrays = [
-            lane if dtype in (REAL, lane.dtype) else lane.astype(np.int64).astype(dtype)
-            for lane, dtype in zip(lanes, dtypes)
+            component if dtype in (REAL, component.dtype) else component.astype(np.int64).astype(dtype)
+            for component, dtype in zip(components, dtypes)
         ]
-        return functools.reduce(with_faults, lanes, np.asarray(reference(*arrays), REAL))
+        return functools.reduce(with_faults, components, np.asarray(reference(*arrays), REAL))
 
     return function
 
 
 def _within_format(shadow: np.ndarray, form: Format) -> np.ndarray:
-    for lane in (shadow.real, shadow.imag):
+    for component in (shadow.real, shadow.imag):
         least, top = np.ldexp(1.0, [form.lowest, form.highest])
-        lane *= np.where(np.abs(lane) / 2 >= top, np.inf, np.abs(lane) >= least)
+        component *= np.where(np.abs(component) / 2 >= top, np.inf, np.abs(component) >= least)
     return shadow
 
 
 def _settle(
-    shadow: np.ndarray, site: _Site, number: int, dtype: np.dtype, huge: tuple[float, ...]
+    shadow: np.ndarray, site: _Site, number: int, dtype: np.dtype, sentinels: tuple[float, ...]
 ) -> np.ndarray:
-    lane = shadow.real
+    component = shadow.real
     if dtype != REAL:
         if dtype.itemsize == 8:
             return _where_exact(shadow)
         if dtype != BOOL:
             modulus = 2.0 ** (8 * dtype.itemsize)
-            for own in (lane, shadow.imag):
+            for own in (component, shadow.imag):
                 own -= np.floor((own - np.iinfo(dtype).min) / modulus) * modulus
         return shadow
     unit = 2.0**site.scale
-    np.divide(np.rint(lane * unit), unit, out=lane)
-    faulty = ~(np.abs(lane) <= site.settings.limit(site.scale) / unit)
+    np.divide(np.rint(component * unit), unit, out=component)
+    faulty = ~(np.abs(component) <= site.settings.limit(site.scale) / unit)
     if faulty.any():
-        for level in huge:
-            faulty &= ~(np.sign(level) * lane >= min(abs(level), 1e38) * 2.0**-20)
+        for sentinel in sentinels:
+            faulty &= ~(np.sign(sentinel) * component >= min(abs(sentinel), 1e38) * 2.0**-20)
         # An earlier fault stands, unless this step is one that the wide ring would not hold either.
         sizes = np.where(np.isfinite(shadow.imag), np.abs(shadow.imag), np.inf)
         is_worse = np.isfinite(sizes) & (sizes >= _wide_limit(site))
-        faulty &= (_site_numbers(lane) == 0) | is_worse
-        sizes = np.where(np.isfinite(lane), np.abs(lane), np.where(is_worse | np.isinf(sizes), sizes, 0))
+        faulty &= (_site_numbers(component) == 0) | is_worse
+        sizes = np.where(
+            np.isfinite(component), np.abs(component), np.where(is_worse | np.isinf(sizes), sizes, 0)
+        )
         magnitudes = sizes.view(np.uint64) >> np.uint64(64 - _MAGNITUDE_BITS)
         tags = magnitudes | np.uint64(_QUIET_NAN | number << _MAGNITUDE_BITS)
-        np.copyto(lane, tags.view(REAL), where=faulty)
+        np.copyto(component, tags.view(REAL), where=faulty)
     return shadow
 
 
-def _site_numbers(lane: np.ndarray) -> np.ndarray:
-    payloads = np.array(lane).view(np.uint64) >> np.uint64(_MAGNITUDE_BITS) & np.uint64(_SITE_MASK)
-    return np.where(np.isnan(lane), payloads, np.uint64(0))
+def _site_numbers(component: np.ndarray) -> np.ndarray:
+    payloads = np.array(component).view(np.uint64) >> np.uint64(_MAGNITUDE_BITS) & np.uint64(_SITE_MASK)
+    return np.where(np.isnan(component), payloads, np.uint64(0))
 
 
 def _wide_limit(site: _Site) -> float:

@@ -60,7 +60,7 @@ class Settings:
         return largest >> max(0, self.fraction_bits - scale)
 
     def largest_finite(self, scale: int) -> float:
-        """Constants past this are the levels of `hal.ops.infinity`."""
+        """Constants past this are the sentinels of `hal.ops.infinity`."""
         return min(self.limit(scale) / 2**scale, LEAST_MASK)
 
     def saturated(self, numbers: np.ndarray, scale: int) -> np.ndarray:
@@ -69,7 +69,7 @@ class Settings:
         beyond = np.ldexp((sizes.view(np.int64) >> 15) + 5.0 * 2**48, self.ring_bits - 52 - scale)
         return np.where(sizes > self.limit(scale) / 2**scale, np.copysign(beyond, numbers), numbers)
 
-    def stand_in(self, number: float, scale: int) -> int:
+    def encoded_sentinel(self, number: float, scale: int) -> int:
         return round(math.ldexp(self.saturated(np.array(number), scale), scale))
 
 
@@ -84,7 +84,7 @@ class Recording:
         self.costs = self.protocol.costs
         self.parameters: Sequence[Parameter] = ()
         self.evaluated: dict[Any, Any] = {}  # by operation and operands, so that a repeat costs nothing
-        self.huge_publics: dict[Any, tuple[float, ...]] = {}  # see hal.core.encoding.public_huge
+        self.public_sentinels: dict[Any, tuple[float, ...]] = {}  # see hal.core.encoding.public_sentinels
         self.restored: dict[Any, Any] = {}  # by identity: the layout and the tensors that a value came in
         self.contexts: dict[Any, Context] = {}
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from hal.core.context import Context, Settings
-from hal.core.value import BOOL, REAL, Bounds, Huge, Value, public, secret
+from hal.core.value import BOOL, REAL, Bounds, Sentinels, Value, public, secret
 from protocols.errors import RangeError
 from protocols.ring import BIT, Ring
 from protocols.runtime import Data, Local, Parameter, Shape, Tensor, compact
 
 FLOATS = 'numbers="float"'
-MAX_LEVELS = 4  # two masks, their sum and an infinity. A sum of two values costs the product of their levels
+# Two masks, their sum and an infinity. A sum of two values costs the product of their counts.
+MAX_SENTINELS = 4
 
 
 def ring_of(settings: Settings, dtype: np.dtype) -> Ring:
@@ -37,12 +38,14 @@ def encode(settings: Settings, array: np.ndarray, what: str) -> np.ndarray:
     return settings.ring.encode(array, scale)
 
 
-def decode(settings: Settings, elements: np.ndarray, dtype: np.dtype, scale: int, huge: Huge) -> np.ndarray:
+def decode(
+    settings: Settings, elements: np.ndarray, dtype: np.dtype, scale: int, sentinels: Sentinels
+) -> np.ndarray:
     if dtype != REAL:
         return np.asarray(elements if dtype == BOOL else settings.ring.low_word(elements).astype(dtype))
     values = settings.ring.decode(elements, scale)
-    for level in huge:
-        values = np.where(values == settings.saturated(np.array(level), scale), level, values)
+    for sentinel in sentinels:
+        values = np.where(values == settings.saturated(np.array(sentinel), scale), sentinel, values)
     return values
 
 
@@ -83,39 +86,43 @@ def to_secret(x: Value, scale: int | None = None) -> Value:
         return replace(secret(context, data, x.dtype, scale, bounds), shadow=x.shadow)
 
     known: Bounds | None = None
-    huge: Huge = ()
+    sentinels: Sentinels = ()
     if x.dtype != REAL:
         elements = map_public(context, lambda array: encode(settings, array, ""), x.shape, x.data)
         if x.is_constant and x.size:
             known = int(compact(x.data).min()), int(compact(x.data).max())
     elif x.is_constant:
         values = np.where(np.isnan(compact(x.data)), 0, compact(x.data))
-        huge = _levels_in(settings, values, scale)
-        values = settings.saturated(nearest_level(settings, huge, values, scale), scale) if huge else values
+        sentinels = _sentinels_in(settings, values, scale)
+        values = (
+            settings.saturated(nearest_sentinel(settings, sentinels, values, scale), scale)
+            if sentinels
+            else values
+        )
         elements = np.broadcast_to(ring.encode(values, scale), x.shape)
         ends = (values.min(), values.max()) if values.size else (0, 0)
         known = round(math.ldexp(ends[0], scale)), round(math.ldexp(ends[1], scale))
     else:
         what = f"{context.graph.source}: a public value"
-        huge = public_huge(x)
+        sentinels = public_sentinels(x)
         elements = map_public(
-            context, lambda array: _saturating(settings, array, scale, huge, what), x.shape, x.data
+            context, lambda array: _saturating(settings, array, scale, sentinels, what), x.shape, x.data
         )
     data = context.protocol.constant(BIT if x.dtype == BOOL else ring, elements)
     shadow = None
     if settings.observed:
         shadow = map_public(context, lambda array: shadow_of(array, scale), x.shape, x.data)
-    return replace(secret(context, data, x.dtype, scale, known, huge), shadow=shadow)
+    return replace(secret(context, data, x.dtype, scale, known, sentinels), shadow=shadow)
 
 
-def public_huge(x: Value) -> Huge:
+def public_sentinels(x: Value) -> Sentinels:
     """The infinities that a public value is expected to hold: those of the constants that it derives from.
 
     So a mask that a loop makes from its counter works as a constant one does.
     """
     if x.dtype != REAL:
         return ()
-    settings, known = x.context.settings, x.context.recording.huge_publics
+    settings, known = x.context.settings, x.context.recording.public_sentinels
     found: list[float] = []
     seen, pending = set(), [x.data]
     while pending:
@@ -128,49 +135,55 @@ def public_huge(x: Value) -> Huge:
             seen.add(data)
             pending += data.operands
         elif isinstance(data, np.ndarray) and data.dtype == REAL:
-            found += _levels_in(settings, compact(data), settings.fraction_bits)
-    levels = _levels_in(settings, np.array(found), settings.fraction_bits)
+            found += _sentinels_in(settings, compact(data), settings.fraction_bits)
+    sentinels = _sentinels_in(settings, np.array(found), settings.fraction_bits)
     if not x.is_constant:
-        known[x.data] = levels
-    return levels
+        known[x.data] = sentinels
+    return sentinels
 
 
-def _masks_in(settings: Settings, parameter: Any) -> Huge:
+def _masks_in(settings: Settings, parameter: Any) -> Sentinels:
     """As a constant's would be found. A NaN is never encoded at run time, so it needs a constant."""
     if getattr(parameter, "dtype", None) != REAL:
         return ()
     if np.isnan(compact(parameter)).any():
         raise RangeError("a public value holds NaN")
-    return _levels_in(settings, compact(parameter), settings.fraction_bits)
+    return _sentinels_in(settings, compact(parameter), settings.fraction_bits)
 
 
-def _levels_in(settings: Settings, values: np.ndarray, scale: int) -> Huge:
+def _sentinels_in(settings: Settings, values: np.ndarray, scale: int) -> Sentinels:
     """Of too many, the two ends of each sign."""
-    levels = values[np.abs(values) > settings.largest_finite(scale)]
-    levels = levels[np.unique(settings.saturated(levels, scale), return_index=True)[1]]
-    if len(levels) > MAX_LEVELS:
-        levels = np.unique([side[[0, -1]] for side in (levels[levels < 0], levels[levels > 0]) if side.size])
-    return tuple(levels.tolist())
+    sentinels = values[np.abs(values) > settings.largest_finite(scale)]
+    sentinels = sentinels[np.unique(settings.saturated(sentinels, scale), return_index=True)[1]]
+    if len(sentinels) > MAX_SENTINELS:
+        sentinels = np.unique(
+            [side[[0, -1]] for side in (sentinels[sentinels < 0], sentinels[sentinels > 0]) if side.size]
+        )
+    return tuple(sentinels.tolist())
 
 
-def nearest_level(
-    settings: Settings, levels: Huge, values: np.ndarray, scale: int | None = None
+def nearest_sentinel(
+    settings: Settings, sentinels: Sentinels, values: np.ndarray, scale: int | None = None
 ) -> np.ndarray:
-    """With the nearest level of the same sign, if there is one, for each number that is not finite."""
+    """With the nearest sentinel of the same sign, if there is one, for each number that is not finite."""
     scale = settings.fraction_bits if scale is None else scale
-    gaps = np.abs(settings.saturated(values, scale)[..., None] - settings.saturated(np.array(levels), scale))
-    nearest = np.array(levels)[gaps.argmin(-1)]
-    is_level = (np.abs(values) > settings.largest_finite(scale)) & ((nearest < 0) == (values < 0))
-    return np.where(is_level, nearest, values)
+    gaps = np.abs(
+        settings.saturated(values, scale)[..., None] - settings.saturated(np.array(sentinels), scale)
+    )
+    nearest = np.array(sentinels)[gaps.argmin(-1)]
+    is_sentinel = (np.abs(values) > settings.largest_finite(scale)) & ((nearest < 0) == (values < 0))
+    return np.where(is_sentinel, nearest, values)
 
 
-def _saturating(settings: Settings, array: np.ndarray, scale: int, huge: Huge, what: str) -> np.ndarray:
-    """Encodes a public array at run time. It may be past the limit only on a side that has a level."""
+def _saturating(
+    settings: Settings, array: np.ndarray, scale: int, sentinels: Sentinels, what: str
+) -> np.ndarray:
+    """Encodes a public array at run time. It may be past the limit only on a side that has a sentinel."""
     extra = scale - settings.fraction_bits
-    if not huge:
+    if not sentinels:
         return encode(settings, np.ldexp(array, extra), what)
-    array = nearest_level(settings, huge, array)
-    encode(settings, np.ldexp(np.where(np.isin(array, huge), 0, array), extra), what)
+    array = nearest_sentinel(settings, sentinels, array)
+    encode(settings, np.ldexp(np.where(np.isin(array, sentinels), 0, array), extra), what)
     return settings.ring.encode(settings.saturated(array, scale), scale)
 
 
@@ -198,8 +211,8 @@ def either(data: Any, values: Sequence[Value]) -> Value:
     """A secret each of whose elements comes from one of these aligned values."""
     first = values[0]
     bounds = min(value.bounds[0] for value in values), max(value.bounds[1] for value in values)
-    huge = [level for value in values for level in value.huge]
-    return secret(first.context, data, first.dtype, first.scale, bounds, huge)
+    sentinels = [sentinel for value in values for sentinel in value.sentinels]
+    return secret(first.context, data, first.dtype, first.scale, bounds, sentinels)
 
 
 def full(context: Context, shape: Shape, fill: Any, dtype: Any) -> Value:

@@ -24,14 +24,14 @@ def evaluate_public(context: Context, function: Callable[..., Any], operands: Se
         with np.errstate(all="ignore"):
             return np.asarray(function(*arrays))
 
-    example = public(context, apply(*map(stand_in, operands)))
+    example = public(context, apply(*map(example_of, operands)))
     if all(operand.is_constant for operand in operands):
         return example
     tensor = context.graph.local(apply, example.shape, *(operand.data for operand in operands))
     return public(context, tensor, example.dtype)
 
 
-def stand_in(x: Value) -> np.ndarray:
+def example_of(x: Value) -> np.ndarray:
     """The constant itself, or any array of its shape and dtype."""
     return x.data if x.is_constant else np.broadcast_to(np.zeros((), x.dtype), x.shape)
 
@@ -46,7 +46,7 @@ def modelled(reference: Callable[..., Any], adds: bool = False) -> Callable[[Ope
             if not any(operand.is_secret for operand in operands):
                 return evaluate_public(operands[0].context, function, operands)
             result = check.unobserved(operation(*map(check.unobserved, operands), **parameters))
-            return check.observe(result, check.by_lane(function, function if adds else None), operands)
+            return check.observe(result, check.by_component(function, function if adds else None), operands)
 
         return complete
 
@@ -68,5 +68,5 @@ def apply_elementwise(
         return public(context, data, dtype)
     result = check.unobserved(operation(*map(check.unobserved, operands)))
     adds = getattr(reference, "func", reference) in (np.add, np.subtract)
-    model = check.by_lane(check.typed(reference, dtypes), np.add if adds else None)
+    model = check.by_component(check.typed(reference, dtypes), np.add if adds else None)
     return check.observe(result, model, operands, undefined)

@@ -17,7 +17,7 @@ REAL = np.dtype(np.float64)  # stands for every floating-point type
 INDEX = np.dtype(np.int32)
 
 Bounds = tuple[int, int]
-Huge = tuple[float, ...]
+Sentinels = tuple[float, ...]
 _OPERATOR: Callable[..., "Value"] = NotImplemented
 _Result = TypeVar("_Result")
 
@@ -28,7 +28,7 @@ class Notes:
 
     support: Sequence[np.ndarray] = ()  # along each axis, where it may be other than zero
     pieces: tuple[int, Sequence["Value"]] | None = None  # the axis along which these were joined
-    marks: dict[float, "Value"] | None = None  # see hal.core.levels
+    marks: dict[float, "Value"] | None = None  # see hal.core.infinities
     truth: "Value | None" = None  # the boolean that it was cast from
     bits: "Value | None" = None
     top_bit: "Value | None" = None
@@ -60,7 +60,7 @@ class Value:
     dtype: np.dtype
     scale: int = 0
     bounds: Bounds = (0, 1)
-    huge: Huge = ()  # the levels that may occur, in order: see hal.ops.infinity
+    sentinels: Sentinels = ()  # the sentinels that may occur, in order: see hal.ops.infinity
     zero_is_exact: bool = False  # it derives from the exp of a mask, so a zero is no underflow
     unrounded: Unrounded | None = None
     shadow: Any = None  # see hal.core.check
@@ -202,21 +202,21 @@ def secret(
     dtype: np.dtype,
     scale: int = 0,
     bounds: Bounds | None = None,
-    huge: Iterable[float] = (),
+    sentinels: Iterable[float] = (),
 ) -> Value:
     """A secret value. Real numbers are taken to be in range: that is the user's side of the bargain."""
     settings = context.settings
     if dtype == BOOL:
         return Value(context, data, dtype)
     low, high = bounds or full_bounds(settings, dtype, scale)
-    levels = {settings.stand_in(level, scale): level for level in sorted(huge)}
+    codes = {settings.encoded_sentinel(sentinel, scale): sentinel for sentinel in sorted(sentinels)}
     if dtype == REAL:
-        least, most = min([-settings.limit(scale), *levels]), max([settings.limit(scale), *levels])
-        ends = [min(max(low, least), most), min(max(high, least), most), *levels]
+        least, most = min([-settings.limit(scale), *codes]), max([settings.limit(scale), *codes])
+        ends = [min(max(low, least), most), min(max(high, least), most), *codes]
         low, high = min(ends), max(ends)
     elif high - low >> settings.ring_bits:
         low, high = ring_bounds(settings)
-    return Value(context, data, dtype, scale, (low, high), tuple(levels.values()))
+    return Value(context, data, dtype, scale, (low, high), tuple(codes.values()))
 
 
 def full_bounds(settings: Settings, dtype: np.dtype, scale: int) -> Bounds:

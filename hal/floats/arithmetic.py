@@ -9,6 +9,10 @@ from hal import ops
 from hal.core import INDEX, REAL, Value, assume, overload
 from hal.core.formats import WHOLE_BITS
 from hal.core.value import Float
+from hal.fixed.curves import evaluate, tails
+from hal.fixed.division import ratio_of
+from hal.fixed.fitting import Curve
+from hal.fixed.limbs import half_ring, rounded_to
 from hal.floats import fields
 from hal.floats.fields import (
     fitted,
@@ -22,10 +26,6 @@ from hal.floats.fields import (
     tidy,
 )
 from hal.floats.rounding import size_of
-from hal.functions.curves import evaluate, tails
-from hal.functions.division import ratio_of
-from hal.functions.fitting import Curve
-from hal.functions.limbs import half_ring, rounded_to
 from hal.ops.arithmetic import add_numbers
 
 

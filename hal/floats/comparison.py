@@ -7,9 +7,9 @@ import numpy as np
 from hal import ops
 from hal.core import INDEX, REAL, Format, Value, assume, check, modelled, overload
 from hal.core.value import Float
+from hal.fixed.rounding import floor
 from hal.floats.fields import chosen, nowhere, number_of, secret_of, shifted
 from hal.floats.rounding import rounded
-from hal.functions.rounding import floor
 from hal.ops import infinity
 from hal.ordering.keys import from_key, key_of
 from hal.ordering.searching import count_below

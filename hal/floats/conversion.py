@@ -9,15 +9,15 @@ from hal import ops
 from hal.core import BOOL, Format, Value, apply_elementwise, assume, check, full, overload
 from hal.core.encoding import shadow_of
 from hal.core.value import Float
+from hal.fixed.curves import tails
+from hal.fixed.division import ratio_of
+from hal.fixed.limbs import rounded_to, times_entries
+from hal.fixed.rounding import floor
 from hal.floats import fields
 from hal.floats.arithmetic import absolute, with_sign
 from hal.floats.fields import chosen, is_ordinary, limited, normalised, number_of, secret_of
 from hal.floats.rounding import rounded, size_of
 from hal.floats.sums import looked_up
-from hal.functions.curves import tails
-from hal.functions.division import ratio_of
-from hal.functions.limbs import rounded_to, times_entries
-from hal.functions.rounding import floor
 from hal.ops.casts import real_to_integer
 from hal.ops.promotion import as_number
 from hal.ops.routine import as_float

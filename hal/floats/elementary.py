@@ -11,17 +11,17 @@ from hal import ops
 from hal.core import INDEX, REAL, Value, assume, full, ring_constant
 from hal.core.formats import FLOAT32
 from hal.core.value import Float
+from hal.fixed.curves import evaluate, tails
+from hal.fixed.fitting import Curve
+from hal.fixed.limbs import digits, half_ring, rounded_to
+from hal.fixed.mantissas import LN2
+from hal.fixed.rounding import floor
+from hal.fixed.trigonometric import turns_per_radian
 from hal.floats import fields
 from hal.floats.arithmetic import absolute, with_sign
 from hal.floats.conversion import fixed_point, to_whole
 from hal.floats.fields import normal, normalised, nowhere, number_of, places, secret_of, shifted
 from hal.floats.rounding import rounded, size_of
-from hal.functions.curves import evaluate, tails
-from hal.functions.fitting import Curve
-from hal.functions.limbs import digits, half_ring, rounded_to
-from hal.functions.mantissas import LN2
-from hal.functions.rounding import floor
-from hal.functions.trigonometric import turns_per_radian
 
 _PI_PLACES = 1408  # past the largest float64, the ring and a table
 _LOG2E = 1 / LN2, 2.0355273740931033e-17  # as the sum of two float64s

@@ -9,12 +9,25 @@ from typing import Any
 import numpy as np
 
 from hal import ops
-from hal.core import BOOL, INDEX, REAL, Format, Value, assume, check, full, levels, map_public, public, secret
+from hal.core import (
+    BOOL,
+    INDEX,
+    REAL,
+    Format,
+    Value,
+    assume,
+    check,
+    full,
+    infinities,
+    map_public,
+    public,
+    secret,
+)
 from hal.core.encoding import to_secret
 from hal.core.formats import PLACES, WHOLE_BITS
 from hal.core.value import Float, uniform
-from hal.functions.curves import tails
-from hal.functions.limbs import magnitude, rounded_to
+from hal.fixed.curves import tails
+from hal.fixed.limbs import magnitude, rounded_to
 from protocols.runtime import compact
 
 
@@ -131,9 +144,9 @@ def _from_fixed(x: Value, form: Format) -> Float:
         is_long = (x >= 1 << 59) | (x <= -(1 << 59)) if origin else x >= 1 << 59
         x = assume(ops.encoded(ops.select(is_long, top, x), np.int64), -(1 << 60), 1 << 60)
         return normalised(x, ops.cast(is_long, INDEX) * 4)
-    number = limited(normalised(Value(x.context, x.data, REAL, x.scale, levels.finite(x).bounds), 0))
-    for level, mark in levels.marks(x).items():
-        number = chosen(mark, number_of(level, x), number)
+    number = limited(normalised(Value(x.context, x.data, REAL, x.scale, infinities.finite(x).bounds), 0))
+    for sentinel, mark in infinities.marks(x).items():
+        number = chosen(mark, number_of(sentinel, x), number)
     return number
 
 

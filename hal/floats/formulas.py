@@ -8,11 +8,11 @@ import scipy.special as special
 
 from hal import ops
 from hal.core import Value
+from hal.fixed.mantissas import LN2
 from hal.floats.arithmetic import divide, root, with_sign
 from hal.floats.elementary import curve, curve_and_beyond, exp, exponential, log, over_x, times_exactly, wave
 from hal.floats.fields import number_of
 from hal.floats.rounding import rounded
-from hal.functions.mantissas import LN2
 from hal.ops import absolute, select
 
 _DIGAMMA_ZERO = 1.4616321449683623
@@ -61,8 +61,8 @@ def cosh(x: Value) -> Value:
 
 
 def _levelling_off(x: Value, ratio: Callable[..., np.ndarray], edge: float) -> Value:
-    factor, is_level = curve_and_beyond(absolute(x), ratio, 0.0, edge)
-    return select(is_level, ops.sign(x), x * factor)
+    factor, is_sentinel = curve_and_beyond(absolute(x), ratio, 0.0, edge)
+    return select(is_sentinel, ops.sign(x), x * factor)
 
 
 def tanh(x: Value) -> Value:

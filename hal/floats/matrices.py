@@ -11,10 +11,10 @@ import numpy as np
 
 from hal import ops
 from hal.core import INDEX, Value, assume, evaluate_public, modelled, overload
+from hal.fixed.limbs import digits
 from hal.floats.arithmetic import finish_sum
 from hal.floats.fields import number_of, places, secret_of, tidy, whole_bits
 from hal.floats.sums import below_largest, from_limbs, looked_up, scaled, word
-from hal.functions.limbs import digits
 
 _WIDE = np.dtype(np.int64)
 _SPARE_BITS = 40  # a term keeps its places while it is within 2^this of its row's and column's largest

@@ -10,9 +10,9 @@ import numpy as np
 from hal import ops
 from hal.core import BOOL, INDEX, REAL, Format, Notes, Value, assume, overload, secret
 from hal.core.value import Float
+from hal.fixed.limbs import rounded_to
+from hal.fixed.rounding import round_half_to_even
 from hal.floats.fields import is_ordinary, number_of, places, remembered, secret_of, shifted, whole_bits
-from hal.functions.limbs import rounded_to
-from hal.functions.rounding import round_half_to_even
 from hal.ops.routine import packed, unpacked
 
 _WORD = np.dtype(np.uint64)

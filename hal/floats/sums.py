@@ -10,11 +10,11 @@ import numpy as np
 from hal import ops
 from hal.core import INDEX, REAL, Value, assume, full, overload, secret
 from hal.core.value import Float
+from hal.fixed.curves import tails
+from hal.fixed.limbs import digits, rounded_to
 from hal.floats.arithmetic import add, finish_sum, unbounded
 from hal.floats.fields import normalised, number_of, places, secret_of, shifted, tidy, whole_bits
 from hal.floats.movement import as_words, from_words
-from hal.functions.curves import tails
-from hal.functions.limbs import digits, rounded_to
 from hal.integers.binary import zero_from
 from hal.ops.linear import add_segments, add_up, sum_along
 from hal.ordering.indexing import sum_rows

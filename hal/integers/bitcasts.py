@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hal import ops
-from hal.core import REAL, Notes, Value, apply_elementwise, assume, levels, modelled, secret
+from hal.core import REAL, Notes, Value, apply_elementwise, assume, infinities, modelled, secret
 from hal.integers.binary import bit_length_marks, from_bits, to_bits, weighted_sum, width_of
 from hal.integers.shifts import barrel_shift
 
@@ -34,9 +34,13 @@ def regroup(x: Value, dtype: np.dtype) -> Value:
     """Integers cut into a last axis of narrower ones, or joined along it; least significant first."""
     shape = (*x.shape, -1) if dtype.itemsize < x.dtype.itemsize else x.shape[:-1]
 
-    def reference(lane: np.ndarray) -> np.ndarray:
+    def reference(component: np.ndarray) -> np.ndarray:
         return (
-            lane.astype(np.int64).astype(x.dtype, order="C")[..., None].reshape(-1).view(dtype).reshape(shape)
+            component.astype(np.int64)
+            .astype(x.dtype, order="C")[..., None]
+            .reshape(-1)
+            .view(dtype)
+            .reshape(shape)
         )
 
     @modelled(reference)
@@ -53,9 +57,9 @@ def real_to_pattern(x: Value, form: FloatFormat) -> Value:
     """An unsigned integer. Fixed point has no negative zero."""
 
     def operation(x: Value) -> Value:
-        pattern = _magnitude_pattern(ops.absolute(levels.finite(x)), form)
-        for level, mark in levels.marks(x).items():
-            pattern = ops.select(mark, form.pattern(abs(level)), pattern)
+        pattern = _magnitude_pattern(ops.absolute(infinities.finite(x)), form)
+        for sentinel, mark in infinities.marks(x).items():
+            pattern = ops.select(mark, form.pattern(abs(sentinel)), pattern)
         top = form.unsigned.type(1 << (width_of(form.dtype) - 1))
         return replace(pattern + ops.cast(x < 0, form.unsigned) * top, notes=Notes(top_bit=x < 0))
 

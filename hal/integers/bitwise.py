@@ -63,9 +63,11 @@ def reduce_bits(operation: np.ufunc, x: Value, axes: Sequence[int]) -> Value:
     if x.dtype == BOOL:
         return of_booleans(x, axes)
 
-    def reference(lane: np.ndarray) -> np.ndarray:
-        faults = 0 * lane.sum(tuple(axes), lane.dtype)  # zero, unless the observer's lane has a NaN
-        return operation.reduce(lane.astype(np.int64).astype(x.dtype), tuple(axes)) + faults
+    def reference(component: np.ndarray) -> np.ndarray:
+        faults = 0 * component.sum(
+            tuple(axes), component.dtype
+        )  # zero, unless the observer's component has a NaN
+        return operation.reduce(component.astype(np.int64).astype(x.dtype), tuple(axes)) + faults
 
     @modelled(reference)
     def reduce(x: Value) -> Value:

@@ -8,7 +8,7 @@ from hal.ops.elementwise import elementwise
 from hal.ops.linear import cumsum, matmul, segment_sum, sum
 from hal.ops.logic import all, any, logical_and, logical_not, logical_or, logical_xor, parity
 from hal.ops.promotion import promote, wrap
-from hal.ops.routine import Compiled, Held, Layout, Routine, as_float, block, reveal
+from hal.ops.routine import Compiled, LocalShares, Layout, Routine, as_float, block, reveal
 from hal.ops.shapes import index as _index
 from hal.ops.shapes import (
     broadcast, broadcast_to, concatenate, flatten_to_front, moveaxis, pad, rearrange, reshape, stack, take,

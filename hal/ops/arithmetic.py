@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from hal.core import REAL, Bounds, Unrounded, Value, check, levels, overloadable, public, secret
+from hal.core import REAL, Bounds, Unrounded, Value, check, infinities, overloadable, public, secret
 from hal.core.encoding import (
-    MAX_LEVELS,
+    MAX_SENTINELS,
     aligned,
     is_whole,
     map_public,
@@ -45,10 +45,10 @@ def add(x: Value, y: Value) -> Value:
 
 @overloadable
 def add_numbers(x: Value, y: Value) -> Value:
-    if levels.of(x) or levels.of(y):  # a level absorbs a finite number
+    if infinities.of(x) or infinities.of(y):  # a sentinel absorbs a finite number
         cases = itertools.chain(*infinity.meetings(x, y, np.add))
-        total = add(check.unobserved(levels.finite(x)), check.unobserved(levels.finite(y)))
-        return infinity.join(total, cases, levels.of(x) + levels.of(y))
+        total = add(check.unobserved(infinities.finite(x)), check.unobserved(infinities.finite(y)))
+        return infinity.join(total, cases, infinities.of(x) + infinities.of(y))
     unrounded = _unrounded_sum(x, y) or _unrounded_sum(y, x)
     x, y = aligned([x, y])
     bounds = x.bounds[0] + y.bounds[0], x.bounds[1] + y.bounds[1]
@@ -79,7 +79,7 @@ def _unrounded_sum(x: Value, y: Value) -> Unrounded | None:
 @elementwise(np.subtract)
 @overloadable
 def subtract(x: Value, y: Value) -> Value:
-    if levels.of(x) or levels.of(y):
+    if infinities.of(x) or infinities.of(y):
         return add(x, negate(y if y.is_constant else to_secret(y)))
     x, y = aligned([x, y])
     bounds = x.bounds[0] - y.bounds[1], x.bounds[1] - y.bounds[0]
@@ -91,9 +91,9 @@ def subtract(x: Value, y: Value) -> Value:
 def negate(x: Value) -> Value:
     data = x.context.protocol.subtract(ring_constant(x.context, 0, x.shape), x.data)
     bounds = -x.bounds[1], -x.bounds[0]
-    result = secret(x.context, data, x.dtype, x.scale, bounds, [-level for level in x.huge])
+    result = secret(x.context, data, x.dtype, x.scale, bounds, [-sentinel for sentinel in x.sentinels])
     if x.notes.marks is not None:
-        result.notes.marks = {-level: mark for level, mark in x.notes.marks.items()}
+        result.notes.marks = {-sentinel: mark for sentinel, mark in x.notes.marks.items()}
     return result
 
 
@@ -108,13 +108,13 @@ def product(x: Value, y: Value) -> Value:
     """x * y with nothing rounded: the scales add, and the range shrinks to match."""
     x, y = to_secret(x), to_secret(y)
     low, high = product_bounds(x.bounds, y.bounds)
-    huge: tuple[float, ...] = ()
+    sentinels: tuple[float, ...] = ()
     for value, other in ((x, y), (y, x)):
-        if other.scale == 0 and 0 <= other.bounds[0] <= other.bounds[1] <= 1 and value.huge:
-            huge = value.huge
+        if other.scale == 0 and 0 <= other.bounds[0] <= other.bounds[1] <= 1 and value.sentinels:
+            sentinels = value.sentinels
     data = x.context.protocol.multiply(x.data, y.data)
     bounds = (max(low, 0) if x.data is y.data else low), high
-    return secret(x.context, data, x.dtype, x.scale + y.scale, bounds, huge)
+    return secret(x.context, data, x.dtype, x.scale + y.scale, bounds, sentinels)
 
 
 @overloadable
@@ -144,8 +144,8 @@ def _times_public(x: Value, factor: Value) -> Value:
     context = x.context
     if _is_constant(factor, 1) or _is_constant(factor, -1):
         return x if _is_constant(factor, 1) else -x
-    if x.huge or _too_large(factor).any():
-        return _times_levels(x, factor)
+    if x.sentinels or _too_large(factor).any():
+        return _times_sentinels(x, factor)
     unrounded = None if context.settings.exact_truncation else x.unrounded
     if is_whole(factor) and not (unrounded and _has_a_factor(x, unrounded)):
         return product(x, factor)
@@ -172,20 +172,20 @@ def _too_large(factor: Value) -> np.ndarray:
     return np.abs(compact(factor.data) if factor.is_constant else 0) >= 2.0 ** (factor.context.ring.bits - 2)
 
 
-def _times_levels(x: Value, factor: Value) -> Value:
-    """A factor that is too large counts x by its sign. So does a level, unless the factors are few."""
+def _times_sentinels(x: Value, factor: Value) -> Value:
+    """A factor that is too large counts x by its sign. So does a sentinel, unless the factors are few."""
     too_large, cases = public(x.context, _too_large(factor)), []
     numbers = np.unique(compact(factor.data)).tolist() if factor.is_constant else []
-    if 0 < len(numbers) <= MAX_LEVELS:
+    if 0 < len(numbers) <= MAX_SENTINELS:
         groups = [(equal(factor, number), number) for number in numbers]
     else:
         groups = [(factor > 0, 1.0), (factor < 0, -1.0), (equal(factor, 0), 0.0)]
-    for level, mark in levels.marks(x).items():
-        cases += [(mark & ~too_large & at, infinity.outcome(np.multiply, level, by)) for at, by in groups]
+    for sentinel, mark in infinities.marks(x).items():
+        cases += [(mark & ~too_large & at, infinity.outcome(np.multiply, sentinel, by)) for at, by in groups]
     if too_large.data.any():
-        for level, mark in levels.marks(select(too_large, factor, 0.0)).items():
-            cases += [(mark & (x > 0), level), (mark & (x < 0), -level)]
-    return infinity.join(levels.finite(x) * select(too_large, 0.0, factor), cases, x.huge)
+        for sentinel, mark in infinities.marks(select(too_large, factor, 0.0)).items():
+            cases += [(mark & (x > 0), sentinel), (mark & (x < 0), -sentinel)]
+    return infinity.join(infinities.finite(x) * select(too_large, 0.0, factor), cases, x.sentinels)
 
 
 def _times_factor(x: Value, factor: Data, scale: int, exact: bool = False) -> Value:

@@ -26,8 +26,8 @@ from hal.core.value import ring_bounds
 from hal.ops.promotion import wrap
 from hal.ops.routine import (
     Compiled,
-    Held,
     Layout,
+    LocalShares,
     Routine,
     as_float,
     by_field,
@@ -72,12 +72,12 @@ class Saved(NamedTuple):
 
     settings: Settings
     layouts: Layouts
-    one_stand_in: bool  # for all levels of a sign, as in format 1
+    one_sentinel: bool  # for all sentinels of a sign, as in format 1
 
-    def stand_in(self, level: float) -> int:
-        if self.one_stand_in:
-            return (3 if level > 0 else -3) << (self.settings.ring_bits - 3)
-        return self.settings.stand_in(level, self.settings.fraction_bits)
+    def encoded_sentinel(self, sentinel: float) -> int:
+        if self.one_sentinel:
+            return (3 if sentinel > 0 else -3) << (self.settings.ring_bits - 3)
+        return self.settings.encoded_sentinel(sentinel, self.settings.fraction_bits)
 
 
 @_cached
@@ -102,19 +102,26 @@ def joining(settings: Settings, saved: Saved, layouts: Layouts) -> Compiled:
                 else unpacked(packed(as_float(x, layout.format)), layout.format)
             )
         else:
-            huge = [level for level in own.huge if abs(level) > context.settings.largest_finite(own.scale)]
+            sentinels = [
+                sentinel
+                for sentinel in own.sentinels
+                if abs(sentinel) > context.settings.largest_finite(own.scale)
+            ]
             x = secret(
-                context, _with_own_stand_ins(context, data, own, saved), own.dtype, own.scale, None, huge
+                context, _with_own_sentinels(context, data, own, saved), own.dtype, own.scale, None, sentinels
             )
             x = unpacked(packed(as_float(x, layout.format)), layout.format) if layout.format else x
         results.append(export(x, layout._replace(observed=False)))
     return routine.finish_with(results, layouts)
 
 
-def _with_own_stand_ins(context: Context, x: Secret, layout: Layout, saved: Saved) -> Secret:
+def _with_own_sentinels(context: Context, x: Secret, layout: Layout, saved: Saved) -> Secret:
     protocol, result = context.protocol, x
-    for level in layout.huge:
-        former, own = saved.stand_in(level), context.settings.stand_in(level, layout.scale)
+    for sentinel in layout.sentinels:
+        former, own = (
+            saved.encoded_sentinel(sentinel),
+            context.settings.encoded_sentinel(sentinel, layout.scale),
+        )
         if own != former:
             mark = protocol.is_zero(
                 protocol.subtract(x, ring_constant(context, former, x.shape)), x.ring.bits
@@ -141,10 +148,10 @@ def revealing(settings: Settings, layouts: Layouts, receivers: tuple[int, ...]) 
     return routine.finish_with([[array] for array in arrays], layouts)
 
 
-def reconstructed(context: Context, layout: Layout, parts: Sequence[Held]) -> np.ndarray:
+def reconstructed(context: Context, layout: Layout, parts: Sequence[LocalShares]) -> np.ndarray:
     """The array behind all parties' parts of a value."""
     settings, arrays = context.settings, []
     for field, own in zip(layout.fields(), zip(*(by_field(layout, held) for held in parts))):
         elements = context.protocol.reconstruct(ring_of(settings, field.dtype), own)
-        arrays.append(decode(settings, elements, field.dtype, field.scale, field.huge))
+        arrays.append(decode(settings, elements, field.dtype, field.scale, field.sentinels))
     return number(*arrays) if layout.format else arrays[0]

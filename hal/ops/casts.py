@@ -38,7 +38,7 @@ def real_to_integer(x: Value, dtype: np.dtype) -> Value:
     if not result.is_secret:
         return result
     bounds = max(low, min(whole.bounds[0], high)), min(high, max(whole.bounds[1], low))
-    return secret(context, result.data, dtype, bounds=(low, high) if x.huge else bounds)
+    return secret(context, result.data, dtype, bounds=(low, high) if x.sentinels else bounds)
 
 
 def _bits_reference(x: np.ndarray, width: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from hal.core import Context, aligned, either, public_huge
+from hal.core import Context, aligned, either, public_sentinels
 from hal.core.value import Value, public
 from hal.ops.routine import Layout, Routine, as_float
 
@@ -12,7 +12,9 @@ Values = list[Value]
 def covering(values: Sequence[Value]) -> Layout:
     """The narrowest layout that admits each of these values for free."""
     if not any(x.is_secret for x in values):
-        return Layout.of(values[0])._replace(huge=tuple(sorted(set().union(*map(public_huge, values)))))
+        return Layout.of(values[0])._replace(
+            sentinels=tuple(sorted(set().union(*map(public_sentinels, values))))
+        )
     if formats := [x.format for x in values if x.format]:
         layouts = [Layout.of(as_float(x, max(formats))) for x in values]
         ready, observed, rounded = map(all, zip(*((x.ready, x.observed, x.rounded) for x in layouts)))

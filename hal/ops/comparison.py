@@ -16,7 +16,7 @@ from hal.core.encoding import (
     ring_constant,
     to_secret,
 )
-from hal.core.levels import marked_like
+from hal.core.infinities import marked_like
 from hal.ops.elementwise import elementwise
 from hal.ops.promotion import as_number, promote, wrap
 from hal.ops.shapes import broadcast, rearrange
@@ -24,7 +24,7 @@ from protocols.interface import Secret
 from protocols.runtime import compact
 
 
-@check.by_lane
+@check.by_component
 def selection_model(where: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return check.with_faults(np.where(where, a, b), where)
 
@@ -45,7 +45,9 @@ def _threshold(x: Value, constant: Value, side: int) -> Value:
     if is_whole(constant) or not constant.is_constant:
         return constant
     edge = (
-        7 << (settings.ring_bits - 4) if x.huge else settings.limit(scale) + 2 ** (settings.ring_bits - 50)
+        7 << (settings.ring_bits - 4)
+        if x.sentinels
+        else settings.limit(scale) + 2 ** (settings.ring_bits - 50)
     ) / 2**scale
     values = side * compact(constant.data)
     values = settings.saturated(np.where(values > 0, np.maximum(values, 2.0**-scale), values), scale)
@@ -149,8 +151,12 @@ def _extreme(x: Value, y: Value, choose: Any) -> Value:
     result = to_secret(result, max(natural_scale(x), natural_scale(y)))
     x, y = to_secret(x, result.scale), to_secret(y, result.scale)
     low, high = map(choose, x.bounds, y.bounds)
-    huge = [level for level in result.huge if low <= x.context.settings.stand_in(level, result.scale) <= high]
-    return secret(x.context, result.data, x.dtype, result.scale, (low, high), huge)
+    sentinels = [
+        sentinel
+        for sentinel in result.sentinels
+        if low <= x.context.settings.encoded_sentinel(sentinel, result.scale) <= high
+    ]
+    return secret(x.context, result.data, x.dtype, result.scale, (low, high), sentinels)
 
 
 @elementwise(np.maximum, numeric=False)
@@ -170,7 +176,7 @@ def minimum(x: Value, y: Value) -> Value:
 def absolute(x: Value) -> Value:
     x = wrap(x)
     result, largest = select(x < 0, -x, x), max(map(abs, x.bounds))
-    return secret(x.context, result.data, x.dtype, x.scale, (0, largest), map(abs, x.huge))
+    return secret(x.context, result.data, x.dtype, x.scale, (0, largest), map(abs, x.sentinels))
 
 
 @elementwise(np.sign)

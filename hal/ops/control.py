@@ -12,8 +12,8 @@ import numpy as np
 from hal.core import Context
 from hal.core.value import BOOL, Value, full_bounds, public, ring_bounds, within
 from hal.ops.closures import Closure, as_it_is, covering, ready
-from hal.ops.routine import Compiled, Held, Layout, Offline, block, export
-from protocols.runtime import Conversation, Material, Round, Seat, frame_sizes, traffic
+from hal.ops.routine import Compiled, Layout, LocalShares, Offline, block, export
+from protocols.runtime import Conversation, Material, PartyContext, Round, frame_sizes, traffic
 
 _MOST_BYTES_AHEAD = 1 << 28  # for one loop. A longer one does all its work in the run
 
@@ -37,7 +37,7 @@ def _next_layout(start: Value, before: Value, after: Value) -> Layout | None:
         return layout
     # Bounds that grew once may grow at every step.
     full = full_bounds(settings, layout.dtype, layout.scale)
-    if layout.huge:
+    if layout.sentinels:
         return layout._replace(bounds=(min(full[0], layout.bounds[0]), max(full[1], layout.bounds[1])))
     return layout._replace(bounds=full if within(layout.bounds, full) else ring_bounds(settings))
 
@@ -97,33 +97,37 @@ def repeat(
         is_prepared = False
     fixed, width = len(closure.operands), len(state)
 
-    def converse(seat: Seat, helds: list[Held], play: Callable[[list[Held]], Conversation]) -> Conversation:
-        current, whole = helds[fixed : fixed + width], helds[fixed + width :]
-        outputs: list[list[Held]] = [[] for _ in step.layouts[width:]]
+    def converse(
+        party: PartyContext, all_shares: list[LocalShares], play: Callable[[list[LocalShares]], Conversation]
+    ) -> Conversation:
+        current, whole = all_shares[fixed : fixed + width], all_shares[fixed + width :]
+        outputs: list[list[LocalShares]] = [[] for _ in step.layouts[width:]]
         for index in itertools.count():
             if count is None:
-                seat.streams.bind(current[0][0])
+                party.streams.bind(current[0][0])
             if index == count or (count is None and not current[0][0]):
                 return [*current, *map(_joined, outputs)]
-            parts = [_part(held, index, layout.shape[0]) for held, layout in zip(whole, rows)]
-            results = yield from play([*helds[:fixed], *current, *parts])
+            parts = [_part(shares, index, layout.shape[0]) for shares, layout in zip(whole, rows)]
+            results = yield from play([*all_shares[:fixed], *current, *parts])
             current = results[:width]
-            for output, held in zip(outputs, results[width:]):
-                output.append(held)
+            for output, shares in zip(outputs, results[width:]):
+                output.append(shares)
 
-    def online(seat: Seat, helds: list[Held], materials: deque[Material] | None = None) -> Conversation:
+    def online(
+        party: PartyContext, all_shares: list[LocalShares], materials: deque[Material] | None = None
+    ) -> Conversation:
         return converse(
-            seat, helds, lambda own: step.run(seat, own, materials.popleft() if materials else None)
+            party, all_shares, lambda own: step.run(party, own, materials.popleft() if materials else None)
         )
 
-    def ahead(seat: Seat, masks: list[Held]) -> Conversation:
+    def ahead(party: PartyContext, masks: list[LocalShares]) -> Conversation:
         materials = deque[Material]()
 
-        def prepare(own: list[Held]) -> Conversation:
-            materials.append((yield from step.prepare(seat, own)))
+        def prepare(own: list[LocalShares]) -> Conversation:
+            materials.append((yield from step.prepare(party, own)))
             return step.by_result(materials[-1].results)
 
-        return materials, (yield from converse(seat, masks, prepare))
+        return materials, (yield from converse(party, masks, prepare))
 
     times = 1 if count is None else count
 
@@ -163,11 +167,11 @@ def _can_be_prepared(
     )
 
 
-def _part(held: Held, index: int, rows: int) -> Held:
-    return [None if array is None else array[index * rows : (index + 1) * rows] for array in held]
+def _part(shares: LocalShares, index: int, rows: int) -> LocalShares:
+    return [None if array is None else array[index * rows : (index + 1) * rows] for array in shares]
 
 
-def _joined(parts: list[Held]) -> Held:
+def _joined(parts: list[LocalShares]) -> LocalShares:
     return [None if arrays[0] is None else np.concatenate(arrays) for arrays in zip(*parts)]
 
 
@@ -182,9 +186,9 @@ def switch(index: Value, branches: Sequence[Branch], operands: Values) -> Values
     layouts = list(map(covering, zip(*outcomes)))
     compiled = [routine.finish(results, layouts) for routine, results in zip(routines, outcomes)]
 
-    def converse(seat: Seat, helds: list[Held]) -> Conversation:
-        seat.streams.bind(helds[-1][0])
-        return compiled[int(helds[-1][0])].run(seat, helds[:-1])
+    def converse(party: PartyContext, all_shares: list[LocalShares]) -> Conversation:
+        party.streams.bind(all_shares[-1][0])
+        return compiled[int(all_shares[-1][0])].run(party, all_shares[:-1])
 
     programs = [each.program for each in compiled]
     frames: list[Any] = [list(map(frame_sizes, program.rehearse())) for program in programs]

@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from hal.core import INDEX, REAL, Value, is_whole, levels, modelled, overloadable, public, secret, to_secret
+from hal.core import (
+    INDEX,
+    REAL,
+    Value,
+    infinities,
+    is_whole,
+    modelled,
+    overloadable,
+    public,
+    secret,
+    to_secret,
+)
 from hal.ops import infinity
 from hal.ops.arithmetic import product_bounds, rounded
 from hal.ops.comparison import equal
@@ -21,7 +32,7 @@ def add_up(
     x: Value, function: Callable[..., np.ndarray], shape: Shape, terms: int, publics: Sequence[Any] = ()
 ) -> Value:
     """A function of ring arrays that adds at most `terms` elements of x into each element."""
-    if x.huge:
+    if x.sentinels:
         return infinity.through_sum(lambda part: add_up(to_secret(part), function, shape, terms, publics), x)
     data = x.context.protocol.linear(function, shape, [x.data], publics)
     return secret(x.context, data, x.dtype, x.scale, product_bounds(x.bounds, (0, terms)))
@@ -93,21 +104,25 @@ def _matmul(x: Value, y: Value) -> Value:
 
 
 @modelled(np.matmul)
-def _matmul_of_levels(x: Value, y: Value) -> Value:
-    """A level counts by the sign of what it is multiplied by, and absorbs the other terms."""
+def _matmul_of_sentinels(x: Value, y: Value) -> Value:
+    """A sentinel counts by the sign of what it is multiplied by, and absorbs the other terms."""
 
     def meet(left: Value, right: Value) -> Value:
         return ~equal(_matmul(as_number(left, INDEX), as_number(right, INDEX)), 0)
 
     cases = []
     for sign in (1, -1):
-        cases += [(meet(mark, y * sign > 0), sign * level) for level, mark in levels.marks(x).items()]
-        cases += [(meet(x * sign > 0, mark), sign * level) for level, mark in levels.marks(y).items()]
-    return infinity.dominant(rounded(_matmul(levels.finite(x), levels.finite(y))), cases, ())
+        cases += [
+            (meet(mark, y * sign > 0), sign * sentinel) for sentinel, mark in infinities.marks(x).items()
+        ]
+        cases += [
+            (meet(x * sign > 0, mark), sign * sentinel) for sentinel, mark in infinities.marks(y).items()
+        ]
+    return infinity.dominant(rounded(_matmul(infinities.finite(x), infinities.finite(y))), cases, ())
 
 
 @overloadable
 def matmul(x: Value, y: Value) -> Value:
     """[b, m, k] by [b, k, n], rounded once. A batch of one is broadcast."""
     x, y = promote([x, y], numeric=True)
-    return _matmul_of_levels(x, y) if levels.of(x) or levels.of(y) else rounded(_matmul(x, y))
+    return _matmul_of_sentinels(x, y) if infinities.of(x) or infinities.of(y) else rounded(_matmul(x, y))

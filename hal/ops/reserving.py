@@ -1,6 +1,6 @@
 """The small programs that reserve masks for the arguments of a prepared run, and put values under them.
 
-Their arguments end with the reservations: the seeds of each field of each value, one array to a `Held`.
+Their arguments end with the reservations: the seeds of each field of each value, one array each.
 """
 
 import functools

@@ -14,18 +14,29 @@ from hal.core import (
     check,
     decode,
     overloadable,
-    public_huge,
+    public_sentinels,
     ring_of,
     to_secret,
 )
 from hal.core.formats import PLACES, Format
-from hal.core.value import REAL, Bounds, Float, Huge, Value, full_bounds, public, ring_bounds, secret, within
+from hal.core.value import (
+    REAL,
+    Bounds,
+    Float,
+    Sentinels,
+    Value,
+    full_bounds,
+    public,
+    ring_bounds,
+    secret,
+    within,
+)
 from hal.ops.arithmetic import rescale
 from hal.ops.promotion import wrap
-from protocols.runtime import Conversation, Group, Material, Program, Round, Seat, Shape, Tensor
+from protocols.runtime import Conversation, Group, Material, PartyContext, Program, Round, Shape, Tensor
 
 # One party's arrays for one value, with None for each that it does not hold.
-Held = Sequence[Any]
+LocalShares = Sequence[Any]
 
 
 class Layout(NamedTuple):
@@ -37,7 +48,7 @@ class Layout(NamedTuple):
     ready: bool = False  # see Protocol.is_ready
     scale: int = 0
     bounds: Bounds = (0, 1)
-    huge: Huge = ()
+    sentinels: Sentinels = ()
     observed: bool = False  # if so, its last array is the shadow
     format: Format | None = None  # of a float, whose `scale` and `bounds` are its significand's
     rounded: bool = False  # see Float.is_rounded
@@ -52,7 +63,7 @@ class Layout(NamedTuple):
             layout = cls.of(number.significand)._replace(ready=ready, observed=observed)
             return layout._replace(format=x.format, rounded=number.is_rounded).spanning(*layout.bounds)
         ready = x.context.protocol.is_ready(x.data)
-        return cls(x.shape, x.dtype, True, ready, x.scale, x.bounds, x.huge, x.shadow is not None)
+        return cls(x.shape, x.dtype, True, ready, x.scale, x.bounds, x.sentinels, x.shadow is not None)
 
     @classmethod
     def of_input(cls, settings: Settings, shape: Shape, dtype: Any, form: Format | None = None) -> "Layout":
@@ -65,14 +76,16 @@ class Layout(NamedTuple):
 
     @classmethod
     def of_output(cls, x: Value) -> "Layout":
-        layout = cls.of(x) if x.is_secret else cls(x.shape, x.dtype, huge=public_huge(x))
+        layout = cls.of(x) if x.is_secret else cls(x.shape, x.dtype, sentinels=public_sentinels(x))
         return layout.as_output(x.context.settings)
 
     def as_output(self, settings: Settings) -> "Layout":
         """As near to an input's layout as is free, so that later programs cost what they would on inputs."""
         if self.format or not self.is_secret:
             return self._replace(observed=settings.observed and self.is_secret)
-        layout = self.of_input(settings, self.shape, self.dtype)._replace(ready=self.ready, huge=self.huge)
+        layout = self.of_input(settings, self.shape, self.dtype)._replace(
+            ready=self.ready, sentinels=self.sentinels
+        )
         is_narrow = self.dtype.kind in "iu" and 8 * self.dtype.itemsize < settings.ring_bits
         if is_narrow and not within(self.bounds, layout.bounds):
             return layout._replace(bounds=ring_bounds(settings))
@@ -151,14 +164,14 @@ def export(x: Value, layout: Layout) -> list[Any]:
     return [*parts, context.graph.at(context.settings.party_count, x.shadow)] if layout.observed else parts
 
 
-def by_field(layout: Layout, parts: Sequence[Any]) -> list[Held]:
+def by_field(layout: Layout, parts: Sequence[Any]) -> list[LocalShares]:
     count = len(layout.fields())
     return _regroup(parts, [len(parts) // count] * count)
 
 
 def restore(context: Context, layout: Layout, tensors: Sequence[Tensor]) -> Value:
     if not layout.is_secret:
-        context.recording.huge_publics[tensors[0]] = layout.huge
+        context.recording.public_sentinels[tensors[0]] = layout.sentinels
         return public(context, tensors[0], layout.dtype)
     parts, shadow = (tensors[:-1], tensors[-1]) if layout.observed else (tensors, None)
     if layout.format:
@@ -167,13 +180,13 @@ def restore(context: Context, layout: Layout, tensors: Sequence[Tensor]) -> Valu
         x = Float.of(fields, layout.format, layout.rounded).value.within(context)
     else:
         data = context.protocol.from_parts(ring_of(context.settings, layout.dtype), parts)
-        x = secret(context, data, layout.dtype, layout.scale, layout.bounds, layout.huge)
+        x = secret(context, data, layout.dtype, layout.scale, layout.bounds, layout.sentinels)
     x = replace(x, shadow=shadow)
     context.recording.restored[x.identity] = layout, tensors
     return x
 
 
-def _regroup(flat: Sequence[Any], counts: Sequence[int]) -> list[Held]:
+def _regroup(flat: Sequence[Any], counts: Sequence[int]) -> list[LocalShares]:
     items = iter(flat)
     return [list(itertools.islice(items, count)) for count in counts]
 
@@ -190,7 +203,7 @@ class Routine:
         self.arguments = [restore(context, *each) for each in zip(layouts, self._tensors)]
 
     def array(self, shape: Shape, holders: Group) -> Tensor:
-        """One more argument: a bare array, whose `Held` has one item."""
+        """One more argument: a bare array, whose `LocalShares` has one item."""
         self._tensors.append([self.context.graph.argument(shape, holders)])
         return self._tensors[-1][0]
 
@@ -209,24 +222,30 @@ class Compiled(NamedTuple):
     layouts: Sequence[Layout]  # of its results
     array_counts: Sequence[int]
 
-    def prepare(self, seat: Seat, arguments: Sequence[Held]) -> Conversation:
+    def prepare(self, party: PartyContext, arguments: Sequence[LocalShares]) -> Conversation:
         """From the arguments' masks. Returns this party's `Material`."""
-        return self.program.prepare(seat, [array for held in arguments for array in held])
+        return self.program.prepare(party, [array for shares in arguments for array in shares])
 
-    def run(self, seat: Seat, arguments: Sequence[Held], material: Material | None = None) -> Conversation:
-        """Returns this party's `Held` for each result."""
-        program, arrays = self.program, [array for held in arguments for array in held]
-        flat = yield from program.resume(seat, arrays, material) if material else program.replay(seat, arrays)
+    def run(
+        self, party: PartyContext, arguments: Sequence[LocalShares], material: Material | None = None
+    ) -> Conversation:
+        """Returns this party's `LocalShares` for each result."""
+        program, arrays = self.program, [array for shares in arguments for array in shares]
+        flat = (
+            yield from program.resume(party, arrays, material) if material else program.replay(party, arrays)
+        )
         return self.by_result(flat)
 
-    def by_result(self, arrays: Sequence[Any]) -> list[Held]:
+    def by_result(self, arrays: Sequence[Any]) -> list[LocalShares]:
         return _regroup(arrays, self.array_counts)
 
 
 class Offline(NamedTuple):
     """The part of a block that runs before the inputs exist, on the masks of its operands."""
 
-    converse: Callable[[Seat, list[Held]], Conversation]  # returns its material, and a `Held` for each result
+    converse: Callable[
+        [PartyContext, list[LocalShares]], Conversation
+    ]  # returns its material, and a `LocalShares` for each result
     rehearse: Callable[[], Iterator[Round]]
     gives: Sequence[bool]  # for each array of each result, whether it is known by then
 
@@ -240,10 +259,10 @@ def block(
     estimated: bool = False,
     offline: Offline | None = None,
 ) -> list[Value]:
-    """Work whose course depends on public values at run time, such as a loop.
+    """Work whose control flow depends on public values at run time, such as a loop.
 
-    Every party, and the observer, runs `converse` on its `Held` operands. That may `yield from` any
-    compiled routines, the same ones at all parties, and returns a `Held` for each result. `rehearse` gives
+    Every party, and the observer, runs `converse` on its `LocalShares` operands. That may `yield from` any
+    compiled routines, the same ones at all parties, and returns its shares of each result. `rehearse` gives
     the messages for `cost`; if they are only typical ones, the cost is `estimated`. `memory` gives the bytes
     that a party needs for it. With an `offline` part, `converse` is also given that part's material.
     """
@@ -254,14 +273,14 @@ def block(
     arrays = list(itertools.chain(*tensors))
     wanted = [(layout.shape, group) for layout, groups in zip(results, holders) for group in groups]
 
-    def online(seat: Seat, *own: Any) -> Conversation:
-        helds = yield from converse(seat, _regroup(own, counts), *own[len(arrays) :])
-        return [array for held in helds for array in held]
+    def online(party: PartyContext, *own: Any) -> Conversation:
+        all_shares = yield from converse(party, _regroup(own, counts), *own[len(arrays) :])
+        return [array for shares in all_shares for array in shares]
 
-    def ahead(seat: Seat, *own: Any) -> Conversation:
+    def ahead(party: PartyContext, *own: Any) -> Conversation:
         assert offline
-        material, helds = yield from offline.converse(seat, _regroup(own, counts))
-        return [material, *(array for held in helds for array in held)]
+        material, all_shares = yield from offline.converse(party, _regroup(own, counts))
+        return [material, *(array for shares in all_shares for array in shares)]
 
     graph = context.graph
     if offline:
@@ -286,7 +305,7 @@ def revealed(x: Value, receivers: Sequence[int]) -> Tensor:
         )
     width = 8 * x.dtype.itemsize if x.is_integer else x.data.ring.bits
     elements = context.protocol.reveal(x.data, receivers, width)
-    return context.graph.local(decode, x.shape, settings, elements, x.dtype, x.scale, x.huge)
+    return context.graph.local(decode, x.shape, settings, elements, x.dtype, x.scale, x.sentinels)
 
 
 def reveal(x: Value) -> Value:

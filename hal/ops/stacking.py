@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hal.ops.routine import Held, Layout
+from hal.ops.routine import Layout, LocalShares
 
 MANY, SMALL = 64, 1 << 12  # arrays are stacked if there are so many alike, of so many elements at most
 Place = int | tuple[int, ...]  # of a value in a list, or of the rows of a stack
@@ -51,12 +51,12 @@ class Stacking(NamedTuple):
             for at in self.places
         )
 
-    def stack(self, helds: Sequence[Held]) -> list[Held]:
+    def stack(self, all_shares: Sequence[LocalShares]) -> list[LocalShares]:
         def stacked(arrays: Sequence[Any]) -> Any:
             return None if any(x is None for x in arrays) else np.stack(arrays)
 
         return [
-            helds[at] if isinstance(at, int) else list(map(stacked, zip(*(helds[i] for i in at))))
+            all_shares[at] if isinstance(at, int) else list(map(stacked, zip(*(all_shares[i] for i in at))))
             for at in self.places
         ]
 
@@ -64,11 +64,11 @@ class Stacking(NamedTuple):
         rows = [x._replace(shape=x.shape[1:]) for x in layouts]
         return [layouts[index] if row is None else rows[index] for index, row in self.picks]
 
-    def pick(self, helds: Mapping[int, Sequence[Held]]) -> dict[int, list[Held]]:
+    def pick(self, all_shares: Mapping[int, Sequence[LocalShares]]) -> dict[int, list[LocalShares]]:
         return {
             rank: [
                 [x if x is None or row is None else x[row, ...] for x in own[index]]
                 for index, row in self.picks
             ]
-            for rank, own in helds.items()
+            for rank, own in all_shares.items()
         }

@@ -9,8 +9,8 @@ import numpy as np
 from hal.core import Context
 from hal.core.value import Value
 from hal.ops.closures import Closure, as_it_is, covering, ready
-from hal.ops.routine import Compiled, Held, Layout, block
-from protocols.runtime import Conversation, Round, Seat, Shape, alternate_rounds, alternately
+from hal.ops.routine import Compiled, Layout, LocalShares, block
+from protocols.runtime import Conversation, PartyContext, Round, Shape, alternate_rounds, alternately
 
 Values = list[Value]
 
@@ -60,7 +60,7 @@ class Tiles:
         ]
 
     def memory(self) -> int:
-        return max(step.program.memory(with_results=True, lanes=min(2, self._count)) for step in self._steps)
+        return max(step.program.memory(with_results=True, slots=min(2, self._count)) for step in self._steps)
 
     def run(self) -> Values:
         operands = [*self._closure.operands, *zip(self._operands, self._given)]
@@ -76,34 +76,34 @@ class Tiles:
         rows = self.size * shape[axis] // self._axes.units
         return (*[slice(None)] * axis, slice(index * rows, (index + 1) * rows))
 
-    def _converse(self, seat: Seat, helds: list[Held]) -> Conversation:
+    def _converse(self, party: PartyContext, all_shares: list[LocalShares]) -> Conversation:
         fixed, axes = len(self._closure.operands), self._axes
         wholes = [Whole(layout.shape) for layout in self._layouts]
 
         def tile(index: int) -> Conversation:
             cut = [
-                [x if x is None else x[self._place(layout.shape, axis, index)] for x in held]
-                for held, layout, axis in zip(helds[fixed:], self._given, axes.operands)
+                [x if x is None else x[self._place(layout.shape, axis, index)] for x in shares]
+                for shares, layout, axis in zip(all_shares[fixed:], self._given, axes.operands)
             ]
-            results = yield from self._step(index).run(seat, [*helds[:fixed], *cut])
-            for whole, axis, held in zip(wholes, axes.results, results):
-                whole.put(self._place(whole.shape, axis, index), held)
+            results = yield from self._step(index).run(party, [*all_shares[:fixed], *cut])
+            for whole, axis, shares in zip(wholes, axes.results, results):
+                whole.put(self._place(whole.shape, axis, index), shares)
 
-        def lane(first: int) -> Conversation:
+        def slot(first: int) -> Conversation:
             for index in range(first, self._count, 2):
                 yield from tile(index)
 
-        for step in self._steps:  # now, since a turn of the course would drain the pipeline
-            seat.streams.next_replay(step.program.digest)
-        yield from alternately(lane(0), lane(1))
-        return [whole.held for whole in wholes]
+        for step in self._steps:  # now, since a change of the transcript hash would drain the pipeline
+            party.streams.next_replay(step.program.digest)
+        yield from alternately(slot(0), slot(1))
+        return [whole.shares for whole in wholes]
 
     def _rehearse(self) -> Iterator[Round]:
-        def lane(first: int) -> Iterator[Round]:
+        def slot(first: int) -> Iterator[Round]:
             steps = map(self._step, range(first, self._count, 2))
             return itertools.chain.from_iterable(step.program.rehearse() for step in steps)
 
-        return alternate_rounds(lane(0), lane(1))
+        return alternate_rounds(slot(0), slot(1))
 
 
 class Whole:
@@ -111,11 +111,11 @@ class Whole:
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-        self.held: list[np.ndarray | None] = []
+        self.shares: list[np.ndarray | None] = []
 
-    def put(self, place: tuple[slice | int, ...], piece: Held) -> None:
-        self.held = self.held or [x if x is None else np.zeros(self.shape, x.dtype) for x in piece]
-        for whole, x in zip(self.held, piece):
+    def put(self, place: tuple[slice | int, ...], piece: LocalShares) -> None:
+        self.shares = self.shares or [x if x is None else np.zeros(self.shape, x.dtype) for x in piece]
+        for whole, x in zip(self.shares, piece):
             # Memory that is never written is never taken, and many shares of an input are all zero.
             if whole is not None and (any(x.strides) or any(x.flat[:1].tobytes())):
                 whole[place] = x

@@ -192,7 +192,7 @@ def sum_rows(updates: Value, index: Value, *, offsets: np.ndarray, rows: int, di
     A window is within the table, or else starts at `rows` and is dropped.
     """
     updates, index = to_secret(updates), to_secret(index)
-    if updates.huge and not distinct:
+    if updates.sentinels and not distinct:
         add_up = functools.partial(sum_rows, offsets=offsets, rows=rows, distinct=False)
         return infinity.through_sum(lambda part: add_up(part, index), updates)
     (batch, count, _, width), x = updates.shape, ops.encoded(updates, INDEX)
@@ -211,4 +211,4 @@ def sum_rows(updates: Value, index: Value, *, offsets: np.ndarray, rows: int, di
         x = ops.transpose(ops.reshape(x, [tables, -1, width]), [1, 0, 2])
         x = ops.transpose(ops.segment_sum(x, places.ravel(), length), [1, 0, 2])
     bounds = product_bounds(updates.bounds, (0, 1 if distinct else count))
-    return secret(x.context, x.data, updates.dtype, updates.scale, bounds, updates.huge)
+    return secret(x.context, x.data, updates.dtype, updates.scale, bounds, updates.sentinels)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hal import ops
-from hal.core import BOOL, INDEX, Value, check, either, full, levels, public, to_secret
+from hal.core import BOOL, INDEX, Value, check, either, full, infinities, public, to_secret
 from hal.ordering.keys import from_key, key_of
 from protocols.costs import Costs
 
@@ -97,20 +97,22 @@ class Tournament:
             self._levels.append(_play(best, size, smallest))
             best = self._levels[-1].winners(best)
         self._best = from_key(ops.cast(best[0], x.dtype), x.format)
-        if len(x.huge) == 1 and x.notes.marks is not None:  # no need to wait for the winner
-            [(level, mark)] = levels.marks(x).items()
+        if len(x.sentinels) == 1 and x.notes.marks is not None:  # no need to wait for the winner
+            [(level, mark)] = infinities.marks(x).items()
             everywhere = ops.any if (level < 0) == smallest else ops.all
-            self._best = levels.with_marks(self._best, {level: everywhere(mark, [0])})
+            self._best = infinities.with_marks(self._best, {level: everywhere(mark, [0])})
 
     def _observed(self, result: Value, reference: Callable[[np.ndarray], np.ndarray]) -> Value:
-        model = check.by_lane(lambda lane: check.with_faults(reference(lane), lane, 0))
+        model = check.by_component(lambda component: check.with_faults(reference(component), component, 0))
         return check.observe(check.unobserved(result), model, [self._x])
 
     def value(self) -> Value:
-        return self._observed(self._best, lambda lane: lane.min(0) if self._smallest else lane.max(0))
+        return self._observed(
+            self._best, lambda component: component.min(0) if self._smallest else component.max(0)
+        )
 
-    def _position(self, lane: np.ndarray) -> np.ndarray:
-        return lane.argmin(0) if self._smallest else lane.argmax(0)
+    def _position(self, component: np.ndarray) -> np.ndarray:
+        return component.argmin(0) if self._smallest else component.argmax(0)
 
     def index(self, dtype: np.dtype = INDEX) -> Value:
         x = self._x
@@ -130,7 +132,7 @@ class Tournament:
             ancestor = level.group_of[ancestor]
         positions = _along_batch(np.arange(x.shape[0]), x)
         marks = _conjunction(path) if path else full(x.context, x.shape, True, BOOL)
-        return self._observed(marks, lambda lane: positions == self._position(lane))
+        return self._observed(marks, lambda component: positions == self._position(component))
 
 
 def _conjunction(bits: Sequence[Value]) -> Value:

@@ -13,9 +13,9 @@ import numpy as np
 
 from hal import ops
 from hal.core import BOOL, INDEX, Settings, Value, secret
-from hal.ops.routine import Compiled, Held, Layout, Routine
+from hal.ops.routine import Compiled, Layout, LocalShares, Routine
 from protocols.costs import Costs
-from protocols.runtime import Conversation, Round, Seat, Source
+from protocols.runtime import Conversation, PartyContext, Round, Source
 
 _PIVOTS = range(5, 64)  # three would send a fifth less in a long sort, in a third more rounds
 _BATCH_SIZES = 16  # a batch is padded to a multiple of this part of the largest, so few programs are compiled
@@ -156,11 +156,11 @@ def revealed_order(words: Sequence[Value]) -> Value:
     budget = -(-pivots * rows * count // _BATCH_SIZES) * _BATCH_SIZES
     comparing = functools.partial(_comparing, context.settings, context.graph.source, layouts, budget)
 
-    def converse(seat: Seat, keys: list[Held]) -> Conversation:
+    def converse(party: PartyContext, keys: list[LocalShares]) -> Conversation:
         segments = _Segments(rows, count, budget)
         while segments.unfinished:
             pairs = segments.next_pairs()
-            [[answers]] = yield from comparing(pairs.shape[1]).run(seat, [*keys, [pairs]])
+            [[answers]] = yield from comparing(pairs.shape[1]).run(party, [*keys, [pairs]])
             segments.split(answers)
         return [[(segments.order.reshape(rows, count) % count).astype(INDEX)]]
 

@@ -214,4 +214,4 @@ class Ordering:
                 moved = check.with_faults(moved.T, key.astype(REAL), 1).T
             return moved
 
-        return check.observe(check.unobserved(result), check.by_lane(reference), [x, *self._keys])
+        return check.observe(check.unobserved(result), check.by_component(reference), [x, *self._keys])

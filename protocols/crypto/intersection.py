@@ -15,7 +15,7 @@ import numpy as np
 from protocols.crypto import curves
 from protocols.crypto.curves import POINT_BYTES
 from protocols.errors import PartyError
-from protocols.runtime import Conversation, Exchange, Link, Seat
+from protocols.runtime import Conversation, Exchange, Link, PartyContext
 
 MAX_ROWS = 1 << 27  # a side, so that two 96-bit tags collide with a chance of 2^-42 at most
 _TAG_BYTES = 12
@@ -25,20 +25,22 @@ _BATCH = 512
 Progress = Callable[[float], None]  # is told the part of a party's work that is done
 
 
-class Plan(NamedTuple):
+class Intersection(NamedTuple):
     receiver: int
     sender: int
     rows: dict[int, int]  # by rank
     is_mutual: bool = False  # the sender learns the matches too, and each how often the other has them
 
 
-def intersect(seat: Seat, plan: Plan, keys: Sequence[bytes | None], progress: Progress) -> Conversation:
+def intersect(
+    party: PartyContext, plan: Intersection, keys: Sequence[bytes | None], progress: Progress
+) -> Conversation:
     """For each of this party's keys, how many of the other's equal it: at most 1, unless it `is_mutual`.
 
     None is no key. A party that is to learn nothing gets None.
     """
     receiver, sender, rows, _ = plan
-    rank, peer = seat.rank, receiver + sender - seat.rank
+    rank, peer = party.rank, receiver + sender - party.rank
     to_sender, to_receiver = (receiver, sender), (sender, receiver)
     rounds = [
         {to_sender: rows[receiver] * POINT_BYTES, to_receiver: rows[sender] * POINT_BYTES},
@@ -57,7 +59,7 @@ def intersect(seat: Seat, plan: Plan, keys: Sequence[bytes | None], progress: Pr
             yield Exchange(sizes, {})
         return None
 
-    scalar, filler = _secrets(seat)
+    scalar, filler = _secrets(party)
     counts, work = Counter(key for key in keys if key is not None), _Work(rows[rank] + rows[peer], progress)
     messages = _padded(list(counts), rows[rank], filler)
     blinded = work.map(lambda batch: curves.multiplied(scalar, curves.hashed(batch)), messages)
@@ -82,9 +84,9 @@ def intersect(seat: Seat, plan: Plan, keys: Sequence[bytes | None], progress: Pr
     return np.array([0 if key is None else found.get(key, 0) for key in keys], np.int64)
 
 
-def _secrets(seat: Seat) -> tuple[bytes, bytes]:
+def _secrets(party: PartyContext) -> tuple[bytes, bytes]:
     """From the party's private stream, which is new for each operation."""
-    random = seat.streams.draw(frozenset({seat.rank}), seat.streams.course, 0, 0, 64)
+    random = party.streams.draw(frozenset({party.rank}), party.streams.transcript, 0, 0, 64)
     return random[:32].tobytes(), random[32:].tobytes()
 
 

@@ -1,7 +1,7 @@
 """Polynomials modulo X^N + 1 and a product of primes, as uint64 [..., prime, N].
 
 The transforms here are Harvey's (2014), with Shoup's products by constants, in plain 64-bit arithmetic.
-Narrower primes have the faster ones of `lanes`.
+Narrower primes have the faster ones of `simd`.
 """
 
 import functools
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from protocols.crypto import lanes
+from protocols.crypto import simd
 from protocols.crypto.symmetric import Stream
 from protocols.ring.compiler import inlined, kernel
 from protocols.ring.scalars import add, high, low, multiply, widen
@@ -108,7 +108,7 @@ class NarrowBasis(Basis):
     """Of primes just below 2^50."""
 
     def __init__(self, degree: int, count: int) -> None:
-        super().__init__(degree, primes_below(lanes.BITS, degree, count))
+        super().__init__(degree, primes_below(simd.BITS, degree, count))
         self._layers = [self._by_layer(roots[..., 0]) for roots in (self._forward, self._backward)]
 
     def _by_layer(self, roots: np.ndarray) -> np.ndarray:
@@ -122,19 +122,19 @@ class NarrowBasis(Basis):
 
     def transform(self, x: np.ndarray) -> np.ndarray:
         out = np.empty((*x.shape[:-1], self.degree), np.uint64)
-        lanes.transform(self._rows(out), self._rows(np.ascontiguousarray(x)), self._layers[0], self._primes)
+        simd.transform(self._rows(out), self._rows(np.ascontiguousarray(x)), self._layers[0], self._primes)
         return out
 
     def coefficients(self, x: np.ndarray) -> np.ndarray:
         out = np.empty(x.shape, np.uint64)
-        lanes.interpolate(self._rows(out), self._rows(np.ascontiguousarray(x)), self._layers[1], self._primes)
+        simd.interpolate(self._rows(out), self._rows(np.ascontiguousarray(x)), self._layers[1], self._primes)
         return out
 
     def uniform(self, public: Stream) -> np.ndarray:
         """Hardly ever is a draw refused, and that shows nothing: the stream is public."""
         while True:
             x = public.words(len(self.primes), self.degree)
-            x >>= np.uint64(64 - lanes.BITS)
+            x >>= np.uint64(64 - simd.BITS)
             if (x.max(1) < self._primes).all():
                 return x
 
@@ -142,8 +142,8 @@ class NarrowBasis(Basis):
         """[part, prime, N]: the sum over k of the values x[k, part] times y[k]."""
         x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)
         sums = (
-            lanes.dot(np.empty(x.shape[1:], np.uint64), x[k:][: lanes.MOST_TERMS], y[k:], self._primes)
-            for k in range(0, len(x), lanes.MOST_TERMS)
+            simd.dot(np.empty(x.shape[1:], np.uint64), x[k:][: simd.MOST_TERMS], y[k:], self._primes)
+            for k in range(0, len(x), simd.MOST_TERMS)
         )
         return functools.reduce(self.add, sums)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from protocols.crypto import flooding, lanes, parameters
+from protocols.crypto import flooding, parameters, simd
 from protocols.crypto.parameters import ERROR_BOUND, MOST_MERGED, SLOT_PRIME_BITS
 from protocols.crypto.polynomials import Basis, NarrowBasis, primes_below, wide_sum
 from protocols.crypto.symmetric import Stream
@@ -68,7 +68,7 @@ class Scheme:
         ]
         self._limbs = bits // 32 + 2  # of a fraction of q
         self._one = 1 << 64 * self._limbs
-        self.fresh_words = primes * self.degree * lanes.BITS // 64
+        self.fresh_words = primes * self.degree * simd.BITS // 64
         self.key_count = 1 + len(STEPS) * primes
 
     def _error(self, private: Stream, *shape: int) -> np.ndarray:
@@ -80,7 +80,7 @@ class Scheme:
     def _seal(self, key: SecretKey, values: np.ndarray, public: Stream) -> np.ndarray:
         """b, packed."""
         b = self.basis.subtract(values, self.basis.multiply(self.basis.uniform(public), key))
-        return lanes.pack(np.empty(self.fresh_words, np.uint64), b.reshape(-1))
+        return simd.pack(np.empty(self.fresh_words, np.uint64), b.reshape(-1))
 
     def encrypt(
         self, key: SecretKey, message: np.ndarray, t: int, private: Stream, public: Stream
@@ -102,7 +102,7 @@ class Scheme:
     def ciphertext(self, words: np.ndarray, public: Stream) -> np.ndarray:
         both = np.empty((2, len(self.basis.primes), self.degree), np.uint64)
         both[0] = self.basis.uniform(public)
-        lanes.unpack(both[1].reshape(-1), words)
+        simd.unpack(both[1].reshape(-1), words)
         return both
 
     def make_keys(self, key: SecretKey, private: Stream, public: Stream) -> np.ndarray:

@@ -53,7 +53,7 @@ def fresh_shares(x: Form) -> Tensor:
     shares = dict.fromkeys(graph.parties, x.local(ring.negate, hidden))
     for first in graph.parties:
         for second in graph.parties[first + 1 :]:
-            # Drawn in the run itself, so that parties whose courses have parted reveal only noise.
+            # Drawn in the run itself, so that parties whose transcripts have parted reveal only noise.
             pad = graph.draw(ring, x.shape, frozenset({first, second}), ahead=False)
             shares[first] = x.local(ring.add, graph.at(first, shares[first]), pad)
             shares[second] = x.local(ring.subtract, graph.at(second, shares[second]), pad)

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from protocols.boolean.planes import integer_planes, word_count
-from protocols.crypto import points
+from protocols.crypto import dpf
 from protocols.crypto.symmetric import SEED_SHAPE
 from protocols.masked.dealt import Dealt
 from protocols.masked.form import Form
@@ -23,9 +23,9 @@ _LEVEL_SECONDS, _CALL_SECONDS = 13e-9, 1e-5  # for a level of one walk, and of a
 
 def seconds(parties: Parties, mask: Data, width: int, count: int, places: int = 1) -> float:
     """What it takes to compare `count` masks, each with so many known words."""
-    if len(parties.computing) > 2 or width <= points.LEAF_BITS or not count or isinstance(mask, np.ndarray):
+    if len(parties.computing) > 2 or width <= dpf.LEAF_BITS or not count or isinstance(mask, np.ndarray):
         return math.inf
-    levels = points.key_shape(width, count)[0] * count
+    levels = dpf.key_shape(width, count)[0] * count
     return parties.prices(mask).thrifty.seconds(0, dealt=256 * levels, work=_LEVEL_SECONDS * levels * places)
 
 
@@ -37,7 +37,7 @@ def compare(parties: Parties, known: Data, mask: Data, shape: Shape, equal: bool
     graph, helper, count = parties.graph, parties.helper, math.prod(shape)
     roots = [parties.with_helper(PLANES, (count, 2), party) for party in parties.computing]
     nonce = graph.draw(PLANES, SEED_SHAPE, frozenset({helper}))
-    keys = graph.local(points.make_keys, points.key_shape(mask.shape[0], count), mask, *roots, nonce)
+    keys = graph.local(dpf.make_keys, dpf.key_shape(mask.shape[0], count), mask, *roots, nonce)
     whole = (known.shape[1], *shape)
 
     def share(rank: int, party: int) -> Tensor:
@@ -45,7 +45,7 @@ def compare(parties: Parties, known: Data, mask: Data, shape: Shape, equal: bool
             graph.send(PLANES, each, helper, party, PLANES.bits, "preprocessing") for each in (keys, nonce)
         ]
         walk = graph.local(
-            lambda *own: points.evaluate(rank, *own, equal=equal).reshape(whole),
+            lambda *own: dpf.evaluate(rank, *own, equal=equal).reshape(whole),
             whole,
             roots[rank],
             *heard,

@@ -9,5 +9,5 @@ from protocols.runtime.parameters import Parameters
 from protocols.runtime.schedule import Round, frame_sizes, traffic
 from protocols.runtime.streams import KEY_BYTES, Group, Streams, key_groups
 from protocols.runtime.transport import (
-    DIVERGED, Conversation, Exchange, Link, Meter, Seat, Terms, Traffic, Transport,
+    DIVERGED, Conversation, Exchange, Link, Meter, PartyContext, OperationHeader, Traffic, Transport,
 )  # fmt: skip

@@ -25,10 +25,10 @@ from protocols.runtime.graph import (
 from protocols.runtime.memory import bytes_in_transit, crude_bytes, held_bytes
 from protocols.runtime.overlap import side_by_side
 from protocols.runtime.schedule import Round, Step, frame_sizes, rehearse, schedule
-from protocols.runtime.transport import Conversation, Exchange, Link, Seat
+from protocols.runtime.transport import Conversation, Exchange, Link, PartyContext
 
 # The registers that every replay starts with.
-_NOTHING, _SEAT, _REPLAY, _COURSES = range(4)
+_NOTHING, _PARTY, _REPLAY, _TRANSCRIPTS = range(4)
 
 
 class _Call(NamedTuple):
@@ -99,7 +99,7 @@ class Program:
 
     @functools.cached_property
     def first_steps(self) -> dict[Draw, int]:
-        """When any party first makes each draw. All make it under the course as it stood then."""
+        """When any party first makes each draw. All make it under the transcript as it stood then."""
         return {
             tensor: number
             for number, step in reversed(list(enumerate(self.steps)))
@@ -108,12 +108,12 @@ class Program:
             if isinstance(tensor, Draw)
         }
 
-    def memory(self, with_results: bool = False, lanes: int = 1) -> int:
+    def memory(self, with_results: bool = False, slots: int = 1) -> int:
         """The most bytes that a party needs beside the arguments, while so many replays are under way."""
-        if (key := (with_results, lanes)) not in self._memories:
+        if (key := (with_results, slots)) not in self._memories:
             self._memories[key] = max(
-                lanes * held_bytes(self.steps, self.results, party, with_results)
-                + bytes_in_transit(self.steps, party, lanes > 1)
+                slots * held_bytes(self.steps, self.results, party, with_results)
+                + bytes_in_transit(self.steps, party, slots > 1)
                 for party in self._parties
             )
         return self._memories[key]
@@ -129,25 +129,25 @@ class Program:
     def rehearse(self, ahead: bool = False) -> Iterator[Round]:
         return rehearse(step for step in self.steps if step.is_ahead == ahead)
 
-    def replay(self, seat: Seat, arguments: Sequence[Any]) -> Conversation:
+    def replay(self, party: PartyContext, arguments: Sequence[Any]) -> Conversation:
         """Returns this party's copy of each result, or None where it holds none."""
-        return self._part(seat).replay(seat, arguments)
+        return self._part(party).replay(party, arguments)
 
-    def prepare(self, seat: Seat, arguments: Sequence[Any]) -> Conversation:
+    def prepare(self, party: PartyContext, arguments: Sequence[Any]) -> Conversation:
         """The steps ahead, which read only the arguments that are marked so. Returns their `Material`."""
-        return self._part(seat).prepare(seat, arguments, self.steps_ahead)
+        return self._part(party).prepare(party, arguments, self.steps_ahead)
 
-    def resume(self, seat: Seat, arguments: Sequence[Any], material: Material) -> Conversation:
+    def resume(self, party: PartyContext, arguments: Sequence[Any], material: Material) -> Conversation:
         """The rest of that replay."""
         registers, material.registers, material.made = material.registers, [], []
         assert registers, "prepared material serves one run"
-        return self._part(seat).replay(seat, arguments, registers, self.steps_ahead)
+        return self._part(party).replay(party, arguments, registers, self.steps_ahead)
 
-    def _part(self, seat: Seat) -> "_Part":
-        if seat.rank not in self._parts:
+    def _part(self, party: PartyContext) -> "_Part":
+        if party.rank not in self._parts:
             with collector_paused():
-                self._parts[seat.rank] = _Part(self, seat.rank)
-        return self._parts[seat.rank]
+                self._parts[party.rank] = _Part(self, party.rank)
+        return self._parts[party.rank]
 
 
 class _Part:
@@ -156,7 +156,7 @@ class _Part:
     def __init__(self, program: Program, rank: int) -> None:
         self._rank, self._digest, self._first_steps = rank, program.digest, program.first_steps
         self._observer = program.observer
-        self._initial: list[Any] = [None] * (_COURSES + 1)
+        self._initial: list[Any] = [None] * (_TRANSCRIPTS + 1)
         self._registers: dict[Tensor, int] = {}
         self._arguments = [self._register(argument) for argument in program.arguments]
         self._rounds = [self._project(step) for step in program.steps]
@@ -166,29 +166,35 @@ class _Part:
             self._find_early_calls()
         self._mark_last_uses()
 
-    def prepare(self, seat: Seat, arguments: Sequence[Any], stop: int) -> Conversation:
+    def prepare(self, party: PartyContext, arguments: Sequence[Any], stop: int) -> Conversation:
         registers = self._initial.copy()
-        yield from self._play(seat, arguments, registers, range(stop))
+        yield from self._play(party, arguments, registers, range(stop))
         results = [registers[register] for register in self._results]
-        for register in (_SEAT, *self._arguments):
+        for register in (_PARTY, *self._arguments):
             registers[register] = None
         made = [x for x, constant in zip(registers, self._initial) if x is not constant]
         return Material(registers, made, results)
 
     def replay(
-        self, seat: Seat, arguments: Sequence[Any], registers: list[Any] | None = None, start: int = 0
+        self,
+        party: PartyContext,
+        arguments: Sequence[Any],
+        registers: list[Any] | None = None,
+        start: int = 0,
     ) -> Conversation:
         registers = registers or self._initial.copy()
-        yield from self._play(seat, arguments, registers, range(start, len(self._rounds)))
+        yield from self._play(party, arguments, registers, range(start, len(self._rounds)))
         return [registers[register] for register in self._results]
 
-    def _play(self, seat: Seat, arguments: Sequence[Any], registers: list[Any], span: range) -> Conversation:
+    def _play(
+        self, party: PartyContext, arguments: Sequence[Any], registers: list[Any], span: range
+    ) -> Conversation:
         for register, argument in zip(self._arguments, arguments, strict=True):
             registers[register] = argument
         for register, index in self._parameters:
-            registers[register] = seat.parameters[index]
-        streams, courses = seat.streams, [b""] * span.start
-        registers[: _COURSES + 1] = None, seat, streams.next_replay(self._digest), courses
+            registers[register] = party.parameters[index]
+        streams, transcripts = party.streams, [b""] * span.start
+        registers[: _TRANSCRIPTS + 1] = None, party, streams.next_replay(self._digest), transcripts
         read = registers.__getitem__
         efforts = [turn.effort for turn in self._rounds[1:]] + [0]
 
@@ -199,8 +205,8 @@ class _Part:
                     registers[register] = None
 
         def begin(number: int) -> None:
-            if len(courses) == number < span.stop:
-                courses.append(streams.course)
+            if len(transcripts) == number < span.stop:
+                transcripts.append(streams.transcript)
                 run(self._rounds[number].early)
 
         for number in span:
@@ -217,8 +223,8 @@ class _Part:
                     registers[register] = frames[sender][place]
                 del outgoing, frames
             if turn.blocks:
-                blocks = [block.function(seat, *map(read, block.operands)) for block in turn.blocks]
-                for block, results in zip(turn.blocks, (yield from side_by_side(seat.rank, blocks))):
+                blocks = [block.function(party, *map(read, block.operands)) for block in turn.blocks]
+                for block, results in zip(turn.blocks, (yield from side_by_side(party.rank, blocks))):
                     registers[block.result] = results
             for register in turn.last_uses:
                 registers[register] = None
@@ -262,15 +268,19 @@ class _Part:
         if isinstance(tensor, Local):
             return tensor.function, list(map(self._register, tensor.operands))
         if isinstance(tensor, Draw):
-            return functools.partial(_draw, tensor, self._first_steps[tensor]), [_SEAT, _REPLAY, _COURSES]
+            return functools.partial(_draw, tensor, self._first_steps[tensor]), [
+                _PARTY,
+                _REPLAY,
+                _TRANSCRIPTS,
+            ]
         if isinstance(tensor, Kept):
-            return lambda seat: seat.kept[tensor.name], [_SEAT]
+            return lambda party: party.kept[tensor.name], [_PARTY]
         assert isinstance(tensor, Tap)
         speaker = tensor.speaker
         if self._rank == speaker:
             said = self._register(tensor.operands[0])
-            return lambda seat, value: seat.taps[speaker].append(value), [_SEAT, said]
-        return lambda seat: seat.taps[speaker].popleft(), [_SEAT]
+            return lambda party, value: party.taps[speaker].append(value), [_PARTY, said]
+        return lambda party: party.taps[speaker].popleft(), [_PARTY]
 
     def _find_early_calls(self) -> None:
         taps = {register for tensor, register in self._registers.items() if isinstance(tensor, Tap)}
@@ -296,8 +306,8 @@ class _Part:
                 mark(call.operands, call.last_uses)
 
 
-def _draw(draw: Draw, step: int, seat: Seat, replay: int, courses: list[bytes]) -> np.ndarray:
-    random = seat.streams.draw(
-        draw.holders, courses[step], replay, draw.index, draw.ring.random_size(draw.size)
+def _draw(draw: Draw, step: int, party: PartyContext, replay: int, transcripts: list[bytes]) -> np.ndarray:
+    random = party.streams.draw(
+        draw.holders, transcripts[step], replay, draw.index, draw.ring.random_size(draw.size)
     )
     return draw.ring.from_random(random, draw.shape)

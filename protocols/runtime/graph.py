@@ -50,7 +50,7 @@ class Tensor:
         self.shape = shape
         self.holders = holders
         self.operands = operands
-        self.time = graph.dawn
+        self.time = graph.offline_start
         for operand in operands:
             if isinstance(operand, Tensor) and operand.time > self.time:
                 self.time = operand.time
@@ -147,9 +147,9 @@ class Tap(Tensor):
 
 
 class Block(Tensor):
-    """A conversation whose course is decided at run time, such as a loop. It yields a sequence."""
+    """A conversation whose control flow is decided at run time, such as a loop. It yields a sequence."""
 
-    converse: Callable[..., Conversation]  # takes a seat, then each operand or, if not held, None
+    converse: Callable[..., Conversation]  # takes a party, then each operand or, if not held, None
     rehearse: Callable[[], Iterator[Any]]  # what it sends in each round
     memory: Callable[[], int]  # the most bytes that a party needs for it, beside operands and results
     estimated: bool  # whether a real run may differ from the rehearsal
@@ -175,7 +175,7 @@ class Graph:
         self, party_count: int, observed: bool = False, prepared: bool = False, word_bytes: int = 8
     ) -> None:
         self.word_bytes = word_bytes
-        self.dawn = -STAGE if prepared else 0
+        self.offline_start = -STAGE if prepared else 0
         self.parties = tuple(range(party_count))
         self.observer = party_count if observed else None
         self.everyone = frozenset(range(party_count + observed))
@@ -189,11 +189,13 @@ class Graph:
 
     def is_ahead(self, *operands: Any) -> bool:
         """Whether work on these is done before the inputs exist."""
-        return bool(self.dawn) and all(each.time < 0 for each in operands if isinstance(each, Tensor))
+        return bool(self.offline_start) and all(
+            each.time < 0 for each in operands if isinstance(each, Tensor)
+        )
 
     def argument(self, shape: Shape, holders: Group, ahead: bool = False) -> Tensor:
         tensor = Argument(self, shape, holders)
-        tensor.time = self.dawn if ahead else 0
+        tensor.time = self.offline_start if ahead else 0
         return tensor
 
     def local(self, function: Callable[..., Any], shape: Shape, *operands: Any) -> Any:
@@ -229,9 +231,9 @@ class Graph:
         return self.each(data.shape, {party: data})
 
     def draw(self, ring: Ring, shape: Shape, group: Group, ahead: bool = True) -> Tensor:
-        """One that is not made `ahead` depends on the course of the run itself."""
+        """One that is not made `ahead` depends on the transcript of the run itself."""
         tensor = Draw(self, shape, group)
-        tensor.ring, tensor.time = ring, self.dawn if ahead else 0
+        tensor.ring, tensor.time = ring, self.offline_start if ahead else 0
         return tensor
 
     def kept(self, name: str, shape: Shape, holders: Group) -> Tensor:
@@ -256,7 +258,7 @@ class Graph:
         packed_shape = (ring.packed_size(math.prod(shape), width),)
         packed = self.local(ring.pack, packed_shape, self.at(sender, payload), width)
         message = Send(self, packed_shape, frozenset({receiver}), (packed,))
-        earliest = {"preprocessing": self.dawn, "reveal": self._checked_by}.get(purpose, 0)
+        earliest = {"preprocessing": self.offline_start, "reveal": self._checked_by}.get(purpose, 0)
         message.time = max(message.time, earliest) + 1
         message.sender, message.receiver, message.purpose = sender, receiver, purpose
         message.payload, message.width = payload, width

@@ -51,20 +51,20 @@ def side_by_side(rank: int, conversations: list[Conversation]) -> Conversation:
 
 def alternately(first: Conversation, second: Conversation) -> Conversation:
     """Each computes and sends while the other's frames are on their way, so that no link falls idle."""
-    lanes: list[Conversation | None] = [_promptly(first), _promptly(second)]
-    inboxes: list[Any] = [None, None]  # popped, so that a lane alone keeps its frames alive
+    slots: list[Conversation | None] = [_promptly(first), _promptly(second)]
+    inboxes: list[Any] = [None, None]  # popped, so that a slot alone keeps its frames alive
 
     def advance(turn: int) -> Exchange:
         try:
             inbox = inboxes.pop(0)
-            exchange = lane.send(inbox) if (lane := lanes[turn]) else _NOTHING
+            exchange = slot.send(inbox) if (slot := slots[turn]) else _NOTHING
         except StopIteration:
-            lanes[turn], exchange = None, _NOTHING
+            slots[turn], exchange = None, _NOTHING
         return exchange._replace(late=True)
 
     yield advance(0)
     for turn in itertools.cycle((1, 0)):
-        if not any(lanes):
+        if not any(slots):
             return
         inboxes.append((yield advance(turn)))
 

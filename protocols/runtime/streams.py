@@ -31,22 +31,22 @@ def key_groups(party_count: int) -> list[Group]:
 class Streams:
     """One party's randomness for one operation.
 
-    `context` must never repeat under the same keys. It starts `course`, a hash of all that the parties must
-    have in common. Parties whose courses differ draw unrelated values, so what they exchange is noise.
+    `context` must never repeat under the same keys. It starts `transcript`, a hash of all that the parties
+    must have in common. Parties whose hashes differ draw unrelated values, so what they exchange is noise.
     """
 
     def __init__(self, keys: Mapping[Group, bytes], context: bytes) -> None:
         self._keys = keys
-        self.course = context
+        self.transcript = context
         self._ciphers: dict[Group, tuple[bytes, bytes, int, CipherContext]] = {}
         self._replays = itertools.count()
         self._programs: set[bytes] = set()
 
     def bind(self, public: np.ndarray | bytes) -> None:
         """Makes every later draw depend on something that each party has worked out for itself."""
-        course = hashlib.sha256(self.course)
-        course.update(public if isinstance(public, bytes) else np.ascontiguousarray(public).data)
-        self.course = course.digest()
+        transcript = hashlib.sha256(self.transcript)
+        transcript.update(public if isinstance(public, bytes) else np.ascontiguousarray(public).data)
+        self.transcript = transcript.digest()
 
     def next_replay(self, program: bytes) -> int:
         """Numbers each replay of a program with this digest, so that every step of a loop draws afresh."""
@@ -55,9 +55,9 @@ class Streams:
             self.bind(program)
         return next(self._replays)
 
-    def draw(self, group: Group, course: bytes, replay: int, index: int, size: int) -> np.ndarray:
-        """`size` random bytes, the same at every member of `group` that gives the same `course`."""
-        key, offset, cipher = self._cipher(group, course)
+    def draw(self, group: Group, transcript: bytes, replay: int, index: int, size: int) -> np.ndarray:
+        """`size` random bytes, the same at every member of `group` that gives the same `transcript`."""
+        key, offset, cipher = self._cipher(group, transcript)
         position = replay.to_bytes(6, "big") + index.to_bytes(4, "big") + bytes(6)
         first, random = offset + int.from_bytes(position, "big"), np.empty(size + _BLOCK_BYTES, np.uint8)
 
@@ -70,12 +70,12 @@ class Streams:
         in_parts(fill, size, size // 8, _BLOCK_BYTES)
         return random[:size]
 
-    def _cipher(self, group: Group, course: bytes) -> tuple[bytes, int, CipherContext]:
+    def _cipher(self, group: Group, transcript: bytes) -> tuple[bytes, int, CipherContext]:
         """The counter's offset is secret, or one guess at a key could be tried on every operation at once."""
-        if group not in self._ciphers or self._ciphers[group][0] != course:
-            digest = hmac.digest(self._keys[group], course, "sha256")
+        if group not in self._ciphers or self._ciphers[group][0] != transcript:
+            digest = hmac.digest(self._keys[group], transcript, "sha256")
             key, offset = digest[:_BLOCK_BYTES], int.from_bytes(digest[_BLOCK_BYTES:], "big")
-            self._ciphers[group] = course, key, offset, _counting(key)
+            self._ciphers[group] = transcript, key, offset, _counting(key)
         return self._ciphers[group][1:]
 
 

@@ -18,7 +18,7 @@ from protocols.runtime.streams import Streams
 Link = tuple[int, int]  # sender, receiver
 
 # What parties must agree on for an operation, such as {"operation": "reveal", "receiver": "alice"}.
-Terms = Mapping[str, str]
+OperationHeader = Mapping[str, str]
 
 # A sender may lead by this many frames of any size, so credit arrives rounds before it is needed.
 LEAD_FRAMES = 8
@@ -46,7 +46,7 @@ Conversation = Generator[Exchange, Frames, Any]
 
 
 @dataclass
-class Seat:
+class PartyContext:
     """What a party brings to a conversation."""
 
     rank: int
@@ -77,15 +77,15 @@ class Meter:
     def __init__(self) -> None:
         self.clocks: dict[int, int] = defaultdict(int)
         self.bytes = 0
-        self._course = b""
+        self._transcript = b""
         self._at_turn: dict[int, int] = {}
         self._on_the_way: list[tuple[int, int]] = []
 
-    def record(self, sizes: Mapping[Link, int], course: bytes = b"", late: bool = False) -> None:
-        """When the course turns, a party opens no frame until it has heard of that from every other."""
-        if course != self._course:
+    def record(self, sizes: Mapping[Link, int], transcript: bytes = b"", late: bool = False) -> None:
+        """When the transcript hash changes, a party opens no frame until every other has said so."""
+        if transcript != self._transcript:
             self._wait()
-            self._course, self._at_turn = course, dict(self.clocks)
+            self._transcript, self._at_turn = transcript, dict(self.clocks)
         arrivals = [(receiver, self.clocks[sender] + 1) for sender, receiver in sizes]
         arrivals += [(to, time + 1) for _, to in sizes for peer, time in self._at_turn.items() if peer != to]
         self._wait()
@@ -112,14 +112,16 @@ class Transport(ABC):
     timeout: float | None = None  # the seconds after which a silent party counts as dead
 
     @abstractmethod
-    def execute(self, terms: Terms, converse: Callable[[Seat], Conversation]) -> dict[int, Any]:
+    def execute(
+        self, header: OperationHeader, converse: Callable[[PartyContext], Conversation]
+    ) -> dict[int, Any]:
         """Runs one conversation for each local party, on fresh streams; returns their results by rank."""
 
     @abstractmethod
-    def announce(self, terms: Terms, notes: Mapping[int, bytes]) -> list[bytes]:
+    def announce(self, header: OperationHeader, notes: Mapping[int, bytes]) -> list[bytes]:
         """Tells every party a short public note from each local one; returns all notes by rank.
 
-        It returns only once every party has agreed to `terms` and to everything before them.
+        It returns only once every party has agreed to `header` and to everything before them.
         """
 
     @abstractmethod

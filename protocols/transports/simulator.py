@@ -17,8 +17,8 @@ from protocols.runtime.transport import (
     Exchange,
     Frames,
     Meter,
-    Seat,
-    Terms,
+    OperationHeader,
+    PartyContext,
     Traffic,
     Transport,
 )
@@ -36,9 +36,11 @@ class Simulator(Transport):
         self.local = tuple(range(party_count + observed))
         self.traffic = Traffic()
 
-    def execute(self, terms: Terms, converse: Callable[[Seat], Conversation]) -> dict[int, Any]:
-        seats = self._seats()
-        conversations = list(map(converse, seats))
+    def execute(
+        self, header: OperationHeader, converse: Callable[[PartyContext], Conversation]
+    ) -> dict[int, Any]:
+        parties = self._contexts()
+        conversations = list(map(converse, parties))
         results: dict[int, Any] = {}
         inboxes: list[Any] = [None] * len(conversations)
         on_the_way: list[Any] = [{} for _ in conversations]
@@ -54,7 +56,7 @@ class Simulator(Transport):
         turns = [functools.partial(advance, rank) for rank in self._parties]
         while True:
             exchanges = together(turns) if effort >= _EFFORT_FOR_THREADS else [turn() for turn in turns]
-            if len({seats[rank].streams.course for rank in self._parties}) > 1:
+            if len({parties[rank].streams.transcript for rank in self._parties}) > 1:
                 raise PartyError(f"the parties disagree: {DIVERGED}")
             for observer in self.local[len(self._parties) :]:
                 advance(observer)
@@ -68,7 +70,7 @@ class Simulator(Transport):
         self.traffic += meter.traffic
         return results
 
-    def announce(self, terms: Terms, notes: Mapping[int, bytes]) -> list[bytes]:
+    def announce(self, header: OperationHeader, notes: Mapping[int, bytes]) -> list[bytes]:
         heard = [notes[rank] for rank in self._parties]
         self.traffic += Traffic(1, sum(map(len, heard)) * (len(heard) - 1))
         return heard
@@ -76,12 +78,14 @@ class Simulator(Transport):
     def close(self, failure: str | None = None) -> None:
         """Nobody else needs to be told."""
 
-    def _seats(self) -> list[Seat]:
+    def _contexts(self) -> list[PartyContext]:
         # New keys for every operation, so that even a forked process never repeats a mask.
         keys = {group: os.urandom(KEY_BYTES) for group in self._groups}
         taps: dict[int, deque[Any]] = {rank: deque() for rank in self._parties}
         return [
-            Seat(rank, Streams({group: key for group, key in keys.items() if rank in group}, b""), taps)
+            PartyContext(
+                rank, Streams({group: key for group, key in keys.items() if rank in group}, b""), taps
+            )
             for rank in self.local
         ]
 

@@ -9,7 +9,7 @@ from protocols.errors import ConfigError
 from spu_kernels.cli.run import run_script
 from spu_kernels.report.cost import Cost
 from spu_kernels.report.profile import Run
-from spu_kernels.runtime.dry import StandIns
+from spu_kernels.runtime.dry_run import Placeholders
 from spu_kernels.runtime.launcher import Launcher
 
 
@@ -54,8 +54,8 @@ def cost(arguments: argparse.Namespace) -> int:
         raise ConfigError(f"--trace needs a file of its own, in a folder that exists, not {arguments.trace}")
 
     is_dry = arguments.readers or arguments.input
-    stand_ins = StandIns(arguments.readers or (), arguments.input or ()) if is_dry else None
-    runs = _record(arguments.script, for_script, stand_ins)
+    placeholders = Placeholders(arguments.readers or (), arguments.input or ()) if is_dry else None
+    runs = _record(arguments.script, for_script, placeholders)
     if not runs:
         raise ConfigError(f"{arguments.script} ran nothing securely: it must call `mpc.run` or `sk.secure`")
     report = Cost(runs, _network(arguments, runs[0].options.network))
@@ -76,14 +76,14 @@ def _network(arguments: argparse.Namespace, default: Network) -> Network:
     )
 
 
-def _record(script: Path, arguments: list[str], stand_ins: StandIns | None) -> list[Run]:
+def _record(script: Path, arguments: list[str], placeholders: Placeholders | None) -> list[Run]:
     runs: list[Run] = []
     try:
-        run_script(script, arguments, Launcher(observer=runs.append, stand_ins=stand_ins))
+        run_script(script, arguments, Launcher(observer=runs.append, placeholders=placeholders))
     except SystemExit as end:
         if end.code:
             raise
-    for owner, unused in stand_ins.unused.items() if stand_ins else ():
+    for owner, unused in placeholders.unused.items() if placeholders else ():
         if unused:
             raise ConfigError(f"{script} has fewer inputs of {owner} than --input gives")
     return runs

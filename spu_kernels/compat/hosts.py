@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from protocols.errors import UnsupportedError
-from protocols.runtime import Conversation, Exchange, Seat
+from protocols.runtime import Conversation, Exchange, PartyContext
 from spu_kernels.compat.arguments import shapes_of
 from spu_kernels.deploy.cluster import Cluster
 from spu_kernels.deploy.connection import open_transport
@@ -108,10 +108,10 @@ class Hosts:
 
         size = int(self._publish(sender, f"send a value to {', '.join(receivers)}", measure))
 
-        def converse(seat: Seat) -> Conversation:
-            outgoing = {to: [np.frombuffer(message, np.uint8)] for to in targets if seat.rank == source}
+        def converse(party: PartyContext) -> Conversation:
+            outgoing = {to: [np.frombuffer(message, np.uint8)] for to in targets if party.rank == source}
             frames = yield Exchange({(source, to): size for to in targets}, outgoing)
-            return frames[source].tobytes() if seat.rank in targets else message
+            return frames[source].tobytes() if party.rank in targets else message
 
         return self._transport.execute({"operation": "send"}, converse)[self._cluster.rank(self._party)]
 

@@ -8,7 +8,7 @@ from typing import Any
 from protocols.errors import ConfigError
 from spu_kernels.compat.devices import PYU, SPU, SPUConfig
 from spu_kernels.compat.hosts import Hosts, SimulatedHosts
-from spu_kernels.compat.nodes import Node, pinned_cluster
+from spu_kernels.compat.nodes import NodeSpec, pinned_cluster
 from spu_kernels.compat.options import refuse_unknown
 from spu_kernels.compat.settings import Settings, notice_ignored
 from spu_kernels.compat.unit import RealUnit, SimulatedUnit, Unit
@@ -28,7 +28,7 @@ class Layout:
         # A party's name becomes part of file names, so "node:0" is called "node-0".
         self._names = {key: re.sub(r"[^\w.-]", "-", key) for key in nodes_def}
         self._nodes = {
-            name: Node.read(name, entry if isinstance(entry, Mapping) else {"address": entry})
+            name: NodeSpec.read(name, entry if isinstance(entry, Mapping) else {"address": entry})
             for name, entry in zip(self._names.values(), nodes_def.values())
         }
         if len(self._nodes) < len(self._names):

@@ -16,7 +16,7 @@ _TLS_KEYS = ("certificate_path", "private_key_path", "ca_file_path", "verify_dep
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeSpec:
     name: str
     address: str
     listen: str | None
@@ -25,7 +25,7 @@ class Node:
     own_files: Mapping[str, Any]
 
     @classmethod
-    def read(cls, name: Any, entry: Mapping[str, Any]) -> "Node":
+    def read(cls, name: Any, entry: Mapping[str, Any]) -> "NodeSpec":
         if not isinstance(name, str):
             raise ConfigError("every entry of `nodes` needs a `party`")
         keys = ("party", "id", "address", "listen_address", "certificate", "tls_opts")
@@ -38,7 +38,7 @@ class Node:
         return cls(name, address, listen, entry.get("certificate"), tls_opts.get("server_ssl_opts", {}))
 
 
-def pinned_cluster(nodes: Sequence[Node], helper: str | None, party: str) -> Cluster:
+def pinned_cluster(nodes: Sequence[NodeSpec], helper: str | None, party: str) -> Cluster:
     """Reads every node's certificate, and `party`'s key."""
     members, keys = [], {}
     for node in nodes:

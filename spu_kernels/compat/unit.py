@@ -40,7 +40,7 @@ class SimulatedUnit:
 
     def share(self, owner: str, arrays: Any, shapes: list[Any]) -> list[Any]:
         """`arrays`, a list, matters at its owner only. Its `shapes` are known to all."""
-        return self.session.input(self._stand_in(owner), lambda: as_arrays(arrays))
+        return self.session.input(self._representative(owner), lambda: as_arrays(arrays))
 
     def among_members(self, task: str, work: Callable[[Session], _Result]) -> _Result | None:
         return work(self.session)
@@ -49,12 +49,12 @@ class SimulatedUnit:
         return self.session.run(function, *operands)
 
     def reveal(self, value: Any, to: str | None = None) -> Any:
-        return self.session.reveal(value, to=to and self._stand_in(to))
+        return self.session.reveal(value, to=to and self._representative(to))
 
     def close(self) -> None:
         self.session.__exit__(None, None, None)
 
-    def _stand_in(self, party: str) -> str:
+    def _representative(self, party: str) -> str:
         return party if party in self.parties else self.parties[0]
 
 

@@ -20,7 +20,7 @@ KEY_RULES: dict[str, Rule] = {}  # for equations with a random key, where the us
 CONSTANTS: dict[str, Callable[[Any], Any]] = {}  # for primitives that depend on the context alone
 # For JAX's own jitted functions, by name: `shortcut(equation, *operands)` gives their results, or None.
 # One that has a custom derivative instead is known as "jax.name".
-SHORTCUTS: dict[str, Callable[..., Any]] = {}
+LIBRARY_KERNELS: dict[str, Callable[..., Any]] = {}
 REFUSALS: dict[str, str] = {}  # why a primitive has no kernel, and what to do instead
 
 
@@ -46,4 +46,4 @@ def library_kernel(equation: Any) -> Callable[..., Any] | None:
     """The kernel, if there is one, for the function that this equation calls."""
     is_custom = equation.primitive.name == "custom_jvp_call"
     callee = jax_function(equation.params["call_jaxpr"]) if is_custom else None
-    return SHORTCUTS.get(callee or equation.params.get("name"))
+    return LIBRARY_KERNELS.get(callee or equation.params.get("name"))

@@ -1,4 +1,4 @@
-"""Folders of parcels, which last as long as something needs them."""
+"""Folders of spill files, which last as long as something needs them."""
 
 import shutil
 import weakref

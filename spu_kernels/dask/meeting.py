@@ -48,9 +48,9 @@ class Meeting:
             raise PartyError(f"a worker of {self.party} was lost")
         members = [identity.Member(x, at, pem.encode()) for x, (at, pem) in zip(self.options.parties, roster)]
         cluster = Cluster(tuple(members), self.options.helper, {self.party: key})
-        terms = self.options.terms() | {"attempt": name}
+        header = self.options.header() | {"attempt": name}
         try:
-            transport = open_transport(cluster, self.party, terms, listen, self.timeout)
+            transport = open_transport(cluster, self.party, header, listen, self.timeout)
         except ConfigError as error:  # another task took the port first
             raise PartyError(str(error)) from None
         with enable_x64(self.x64), Session(Engine(replace(self.options, threads=threads), transport)) as mpc:

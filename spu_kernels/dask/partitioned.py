@@ -13,9 +13,9 @@ import jax.numpy as jnp
 
 from protocols.errors import ConfigError, UnsupportedError, also
 from spu_kernels.dask import tasks
-from spu_kernels.dask.parcels import Parcel
 from spu_kernels.dask.runner import Kept, Runner
-from spu_kernels.dask.tasks import Recipe, Slot, Step
+from spu_kernels.dask.spill import SpillFile
+from spu_kernels.dask.tasks import PartitionStep, Recipe, Slot
 from spu_kernels.options import whole_number
 from spu_kernels.runtime.shared import is_public_marker
 from spu_kernels.tables.merging import Merger
@@ -28,7 +28,7 @@ class Partitioned:
     """A sequence of shared pytrees or tables. Their number, shapes and types are public."""
 
     _runner: Runner
-    _last: Step | Slot
+    _last: PartitionStep | Slot
     _kept: Mapping[Slot, Kept]
     _broadcast: Mapping[Slot, Any]
 
@@ -64,7 +64,7 @@ class Partitioned:
         kept: dict[Slot, Kept] = {}
         broadcast: dict[Slot, Any] = {}
 
-        def place(leaf: Any) -> Step | Slot:
+        def place(leaf: Any) -> PartitionStep | Slot:
             if not isinstance(leaf, Partitioned):  # the map is lazy, and the caller may change this meanwhile
                 broadcast[slot := Slot()] = leaf if inspect.ismodule(leaf) else copy.deepcopy(leaf)
                 return slot
@@ -78,7 +78,9 @@ class Partitioned:
             broadcast.update(leaf._broadcast)
             return leaf._last
 
-        return Partitioned(self._runner, Step(function, tree, list(map(place, leaves))), kept, broadcast)
+        return Partitioned(
+            self._runner, PartitionStep(function, tree, list(map(place, leaves))), kept, broadcast
+        )
 
     def persist(self) -> "Partitioned":
         """The same value, computed now and kept in the folder."""
@@ -102,7 +104,7 @@ class Partitioned:
             return functools.partial(tasks.keep, values)
 
         batches = self._runner.in_order(self.npartitions, task_for)
-        partials = (parcel.open(session._engine) for _, [parcel] in batches)
+        partials = (file.open(session._engine) for _, [file] in batches)
         return functools.reduce(functools.partial(session.run, combine), partials)
 
     def sum(self) -> Any:
@@ -121,11 +123,11 @@ class Partitioned:
     def _recipes(self) -> Callable[[Sequence[int]], Recipe]:
         folder, slots = self._runner.new_folder(), [*self._broadcast, *self._kept]
         engine = self._runner.session._engine
-        broadcast = Parcel.pack(engine, [*self._broadcast.values()], folder.path / "all")
+        broadcast = SpillFile.pack(engine, [*self._broadcast.values()], folder.path / "all")
 
         def recipe_for(batch: Sequence[int], _: Any = folder) -> Recipe:  # which keeps the folder
-            parcels = [[each.results[index] for each in self._kept.values()] for index in batch]
-            return Recipe(self._last, slots, broadcast, parcels)
+            files = [[each.results[index] for each in self._kept.values()] for index in batch]
+            return Recipe(self._last, slots, broadcast, files)
 
         return recipe_for
 

@@ -60,11 +60,11 @@ class Runner:
             folder = self.new_folder()
             yield folder, task_for(range(count))(self.session, folder.path)
             return
-        from spu_kernels.dask.ticks import Ticker
+        from spu_kernels.dask.coordinator import Coordinator
 
         early, due = dict[int, tuple[int, Folder, list[Any]]](), 0
-        ticker = Ticker(self.session._engine, self._client, self.new_folder)
-        for batch, folder, results in ticker.run(count, task_for):
+        coordinator = Coordinator(self.session._engine, self._client, self.new_folder)
+        for batch, folder, results in coordinator.run(count, task_for):
             early[batch.start] = batch.stop, folder, results
             while due in early:
                 due, folder, results = early.pop(due)

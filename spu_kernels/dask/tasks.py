@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 
-from spu_kernels.dask.parcels import Parcel
+from spu_kernels.dask.spill import SpillFile
 from spu_kernels.runtime.sessions import Session
 
-# Takes a session and a folder for its files, and returns parcels or names.
+# Takes a session and a folder for its files, and returns spill files or names.
 Task = Callable[[Session, Path], list[Any]]
 
 
@@ -20,34 +20,34 @@ class Slot:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class PartitionStep:
     """A call whose arguments are slots, or the results of other steps."""
 
     function: Callable[..., Any]
     tree: Any
-    leaves: Sequence["Step | Slot"]
+    leaves: Sequence["PartitionStep | Slot"]
 
 
 @dataclass(frozen=True)
 class Recipe:
     """How to get some partitions. Its steps make one run, so nothing between them is stored."""
 
-    last: Step | Slot
+    last: PartitionStep | Slot
     slots: Sequence[Slot]
-    broadcast: Parcel  # a value for each of the first slots
-    parcels: Sequence[Sequence[Parcel]]  # for each partition, one for each other slot
+    broadcast: SpillFile  # a value for each of the first slots
+    files: Sequence[Sequence[SpillFile]]  # for each partition, one for each other slot
 
     def partitions(self, session: Session) -> Iterator[Any]:
         broadcast = self.broadcast.open(session._engine)
 
-        def partition(own: Sequence[Parcel]) -> Any:
-            values = [*broadcast, *(parcel.open(session._engine) for parcel in own)]
+        def partition(own: Sequence[SpillFile]) -> Any:
+            values = [*broadcast, *(file.open(session._engine) for file in own)]
             return values[-1] if isinstance(self.last, Slot) else session.run(self._function(), *values)
 
-        return map(partition, self.parcels)
+        return map(partition, self.files)
 
     def _function(self) -> Callable[..., Any]:
-        assert isinstance(self.last, Step)
+        assert isinstance(self.last, PartitionStep)
 
         @functools.wraps(self.last.function, updated=())
         def function(*values: Any) -> Any:
@@ -64,9 +64,9 @@ class Recipe:
         return function
 
 
-def keep(values: Callable[[Session], Iterable[Any]], session: Session, folder: Path) -> list[Parcel]:
+def keep(values: Callable[[Session], Iterable[Any]], session: Session, folder: Path) -> list[SpillFile]:
     """Stores what a recipe or one of the next three functions gives, holding one value at a time."""
-    return [Parcel.pack(session._engine, x, folder / str(i)) for i, x in enumerate(values(session))]
+    return [SpillFile.pack(session._engine, x, folder / str(i)) for i, x in enumerate(values(session))]
 
 
 def folded(recipe: Recipe, combine: Callable[[Any, Any], Any], session: Session) -> list[Any]:
@@ -83,7 +83,7 @@ def loaded(paths: Sequence[Path], like: Any, session: Session) -> Iterator[Any]:
 
 def save(recipe: Recipe, path: Path, session: Session, folder: Path) -> list[str]:
     """Each attempt saves under names of its own."""
-    names = [f"{folder.name}-{index}" for index in range(len(recipe.parcels))]
+    names = [f"{folder.name}-{index}" for index in range(len(recipe.files))]
     for name, value in zip(names, recipe.partitions(session)):
         session.save(value, path / name)
     return names

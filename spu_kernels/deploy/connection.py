@@ -8,7 +8,7 @@ from typing import Any
 
 from protocols.crypto import parameters
 from protocols.errors import ConfigError
-from protocols.runtime import Terms, Traffic, Transport
+from protocols.runtime import OperationHeader, Traffic, Transport
 from spu_kernels.deploy.cluster import Cluster, check_address, read_cluster
 from spu_kernels.deploy.warming import warm_up
 from spu_kernels.options import Options
@@ -60,7 +60,7 @@ def session(**options: Any) -> Session:
 
 
 def open_transport(
-    cluster: Cluster, party: str, terms: Terms, listen: str | None, timeout: float | None
+    cluster: Cluster, party: str, header: OperationHeader, listen: str | None, timeout: float | None
 ) -> Transport:
     from protocols.transports.rpc.transport import GrpcTransport  # a simulation need not load gRPC
 
@@ -72,10 +72,10 @@ def open_transport(
     timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
     if not (isinstance(timeout, Real) and _MIN_TIMEOUT <= timeout <= _MAX_TIMEOUT):
         raise ConfigError(f"`timeout` must be from {_MIN_TIMEOUT} seconds to a week, not {timeout!r}")
-    key, terms = cluster.keys[party], {**terms, "release": RELEASE, "helper": str(cluster.helper)}
+    key, header = cluster.keys[party], {**header, "release": RELEASE, "helper": str(cluster.helper)}
     if cluster.helper is None:
-        terms["cryptographic parameters"] = str(parameters.VERSION)
-    return GrpcTransport(cluster.members, rank, key, terms, listen=listen, timeout=float(timeout))
+        header["cryptographic parameters"] = str(parameters.VERSION)
+    return GrpcTransport(cluster.members, rank, key, header, listen=listen, timeout=float(timeout))
 
 
 def _join(
@@ -98,7 +98,7 @@ def _join(
         raise ConfigError("check=True looks at every party's shares, so it works in simulation only")
     parsed = replace(parsed, check=False)
     with progress("waiting for the other parties to start"):
-        transport = open_transport(cluster, party, parsed.terms(), listen, timeout)
+        transport = open_transport(cluster, party, parsed.header(), listen, timeout)
         parsed = _with_least_memory(parsed, transport)
     warm_up(parsed.ring)
     return Session(Engine(parsed, transport, progress))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from spu_kernels.runtime.shortcuts import secure
+from spu_kernels.runtime.api import secure
 
 _lock = threading.Lock()
 

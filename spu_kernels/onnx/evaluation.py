@@ -11,8 +11,8 @@ import onnx
 from protocols.errors import ConfigError, Error, RangeError, UnsupportedError, also
 from spu_kernels.onnx import limits, widths
 from spu_kernels.onnx.operators.elementwise import DTYPES
+from spu_kernels.onnx.public_constants import SHAPE_READERS, static_places
 from spu_kernels.onnx.reading import WEIGHT, array_of, as_node, opset, shown
-from spu_kernels.onnx.staying import SHAPE_READERS, static_places
 from spu_kernels.onnx.table import OPERATORS, STANDARD, Node
 from spu_kernels.versions import enable_x64
 

@@ -1,7 +1,7 @@
 """Splits a model into its outline and its weights.
 
 The outline is a new model, written from nothing, so that only what is copied on purpose can reach it. Its
-weights are inputs. Every constant is a weight unless `staying` says otherwise, and inner names are numbers.
+weights are inputs. Every constant but the `public_constants` is a weight, and inner names are numbers.
 """
 
 import itertools
@@ -14,7 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from protocols.errors import ConfigError, Error
-from spu_kernels.onnx import limits, staying
+from spu_kernels.onnx import limits, public_constants
 from spu_kernels.onnx.columns import columns
 from spu_kernels.onnx.reading import OUTLINE_VERSION, WEIGHT, array_of, as_node, checked, opset, shown
 from spu_kernels.onnx.table import CLASSICAL, LIFTS, OURS, STANDARD, Node
@@ -45,7 +45,7 @@ def _split(model: onnx.ModelProto, depth: int | None) -> tuple[onnx.ModelProto, 
         raise ConfigError(f"rename {clash[0]!r}: an outline has names like that for its own use")
 
     names = {name: name for name in ("", *(each.name for each in inputs), *outputs)}
-    numbers, reasons = itertools.count(), staying.reasons(nodes, constants)
+    numbers, reasons = itertools.count(), public_constants.reasons(nodes, constants)
     weights: dict[str, np.ndarray] = {}
     kept, protos, tied = [], [], {}
 

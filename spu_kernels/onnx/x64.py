@@ -13,7 +13,7 @@ from jax.interpreters import ad, batching, mlir
 
 from hal import Value
 from spu_kernels.compiler.lowering.interpreter import interpret
-from spu_kernels.compiler.rules import SHORTCUTS
+from spu_kernels.compiler.rules import LIBRARY_KERNELS
 from spu_kernels.versions import Primitive, enable_x64
 
 
@@ -67,4 +67,4 @@ _call.def_impl(_run)
 mlir.register_lowering(_call, _lower)
 batching.primitive_batchers[_call] = _batch
 ad.primitive_jvps[_call] = _differentiate
-SHORTCUTS[_call.name] = _on_secrets
+LIBRARY_KERNELS[_call.name] = _on_secrets

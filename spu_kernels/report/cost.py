@@ -51,7 +51,7 @@ class Cost:
         latency, bandwidth = self._network.latency * 1e3, self._network.bandwidth / 1e6
         return (
             f"{self.rounds:,} round{'s' * (self.rounds != 1)} and {self.bytes:,} bytes"
-            f"{' (estimated: the course of the run depends on revealed values)' * self.estimated}: "
+            f"{' (estimated: the control flow depends on revealed values)' * self.estimated}: "
             f"{self.seconds():,.3f} s at {latency:g} ms one way and {bandwidth:,g} Mbit/s"
             + f"; and {self.bytes_ahead:,} bytes ahead"
             * bool(self.bytes_ahead)

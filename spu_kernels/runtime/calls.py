@@ -16,8 +16,8 @@ from spu_kernels.compiler.sources import defining_line, failing_line, raised_in_
 from spu_kernels.hlo.primitives import floating
 from spu_kernels.options import Options
 from spu_kernels.runtime.engine import Stored
+from spu_kernels.runtime.preprocessing import planned_layout
 from spu_kernels.runtime.shared import Shared, is_public_marker
-from spu_kernels.runtime.stock import planned_layout
 from spu_kernels.runtime.structure import ArrayType, type_of
 from spu_kernels.tables.columns import tracing_for
 from spu_kernels.tables.positions import row_axes
@@ -60,7 +60,7 @@ class Call(NamedTuple):
             self.jaxpr, self.fingerprint, self.source, layouts, options.settings, options.memory, prepared
         )
 
-    def terms(self, operation: str, shared_values: str, in_the_clear: bytes) -> dict[str, str]:
+    def header(self, operation: str, shared_values: str, in_the_clear: bytes) -> dict[str, str]:
         return {
             "operation": operation,
             "public arguments": self.public_arguments.hex(),

@@ -18,10 +18,10 @@ from protocols.ring import threads
 from protocols.runtime import (
     Conversation,
     Material,
+    OperationHeader,
+    PartyContext,
     Program,
-    Seat,
     Source,
-    Terms,
     Transport,
     compact,
     traffic,
@@ -31,14 +31,14 @@ from spu_kernels.options import Options
 from spu_kernels.runtime.polling import Notes, poll
 from spu_kernels.runtime.progress import Progress
 
-Helds = Mapping[int, Sequence[hal.Held]]  # by rank, then by value
+SharesByRank = Mapping[int, Sequence[hal.LocalShares]]  # by rank, then by value
 
 
 class Stored(NamedTuple):
     """A value between programs."""
 
     layout: hal.Layout
-    held: Mapping[int, hal.Held]  # by the rank of each party in this process
+    shares: Mapping[int, hal.LocalShares]  # by the rank of each party in this process
     engine: "Engine | None" = None
     serial: Hashable = 0  # the same at every party, so that they can agree on which value is meant
 
@@ -83,7 +83,7 @@ class Engine:
         self._kept: dict[int, dict[str, Any]] = {}
         if kept := context.protocol.set_up():
             program = Program(context.graph, [], list(kept.values()))
-            results = self.converse({"operation": "set up"}, lambda seat: program.replay(seat, []))
+            results = self.converse({"operation": "set up"}, lambda party: program.replay(party, []))
             self._kept = {rank: dict(zip(kept, own)) for rank, own in results.items()}
 
     def is_local(self, party: str) -> bool:
@@ -94,7 +94,7 @@ class Engine:
 
     def poll(
         self,
-        terms: Terms,
+        header: OperationHeader,
         task: str,
         answer: Callable[[str], str | None],
         undo: Callable[[], None] = lambda: None,
@@ -103,8 +103,8 @@ class Engine:
         parties = self.options.parties
 
         def exchange(own: Notes) -> Notes:
-            with self.progress(f"{terms['operation']}: waiting for the other parties"):
-                heard = self.transport.announce(terms, {parties.index(x): note for x, note in own.items()})
+            with self.progress(f"{header['operation']}: waiting for the other parties"):
+                heard = self.transport.announce(header, {parties.index(x): note for x, note in own.items()})
             return dict(zip(parties, heard))
 
         def encoded(party: str) -> bytes:
@@ -122,11 +122,11 @@ class Engine:
 
     def share(
         self,
-        terms: Terms,
+        header: OperationHeader,
         owner: int,
         layouts: Sequence[hal.Layout],
         inputs: Sequence[tuple[Any, Any]],
-        seeds: Helds | None = None,
+        seeds: SharesByRank | None = None,
     ) -> list[Stored]:
         """`inputs` has each array and its encoding, at the owner only. `seeds` are of reserved masks."""
         stacking = Stacking.none(layouts) if seeds else Stacking.of(layouts)
@@ -136,30 +136,30 @@ class Engine:
             arguments[owner] = stacking.stack([elements for _, elements in inputs])
         for rank, own in (seeds or {}).items():
             arguments[rank] += own
-        helds = self._execute(
-            terms, (reserving if seeds else boundary).sharing(self.settings, stacks, owner), arguments
+        all_shares = self._execute(
+            header, (reserving if seeds else boundary).sharing(self.settings, stacks, owner), arguments
         )
-        return self._keep(layouts, stacking.pick(helds), [array for array, _ in inputs])
+        return self._keep(layouts, stacking.pick(all_shares), [array for array, _ in inputs])
 
     def run(
-        self, terms: Terms, job: Job, values: Sequence[Stored], sources: Sequence[Source]
+        self, header: OperationHeader, job: Job, values: Sequence[Stored], sources: Sequence[Source]
     ) -> list[Stored]:
         compiled, stacking, parameters, materials = job
 
-        def run(seat: Seat) -> Conversation:
-            seat.parameters = parameters
-            helds = stacking.stack([x.held[seat.rank] for x in values])
-            return compiled.run(seat, helds, materials[seat.rank] if materials else None)
+        def run(party: PartyContext) -> Conversation:
+            party.parameters = parameters
+            all_shares = stacking.stack([x.shares[party.rank] for x in values])
+            return compiled.run(party, all_shares, materials[party.rank] if materials else None)
 
-        helds = stacking.pick(self.converse(terms, run, compiled.program))
-        return self._keep(stacking.pick_layouts(compiled.layouts), helds, sources=sources)
+        all_shares = stacking.pick(self.converse(header, run, compiled.program))
+        return self._keep(stacking.pick_layouts(compiled.layouts), all_shares, sources=sources)
 
     def convert(
         self,
-        terms: Terms,
+        header: OperationHeader,
         values: Sequence[Stored],
         layouts: Sequence[hal.Layout],
-        seeds: Helds | None = None,
+        seeds: SharesByRank | None = None,
     ) -> list[Stored]:
         """The same values in other layouts and, with `seeds`, under reserved masks."""
         if not values:
@@ -167,26 +167,32 @@ class Engine:
         given = tuple(x.layout for x in values)
         compiled = reserving.converting(self.settings, given, tuple(layouts), bool(seeds))
         arguments = {
-            rank: [*(x.held[rank] for x in values), *(seeds[rank] if seeds else ())]
+            rank: [*(x.shares[rank] for x in values), *(seeds[rank] if seeds else ())]
             for rank in self.transport.local
         }
-        terms = {**terms, "operation": "convert", "shared values": self.identify(values)}
-        return self._keep(layouts, self._execute(terms, compiled, arguments))
+        header = {**header, "operation": "convert", "shared values": self.identify(values)}
+        return self._keep(layouts, self._execute(header, compiled, arguments))
 
-    def reveal(self, terms: Terms, values: Sequence[Stored], ranks: tuple[int, ...]) -> list[np.ndarray]:
+    def reveal(
+        self, header: OperationHeader, values: Sequence[Stored], ranks: tuple[int, ...]
+    ) -> list[np.ndarray]:
         """Nothing, unless one of the receivers is in this process."""
         layouts = [x.layout for x in values]
         stacking = Stacking.of(layouts)
-        arguments = {rank: stacking.stack([x.held[rank] for x in values]) for rank in self.transport.local}
+        arguments = {rank: stacking.stack([x.shares[rank] for x in values]) for rank in self.transport.local}
         compiled = boundary.revealing(self.settings, stacking.layouts(layouts), ranks)
-        helds = stacking.pick(self._execute(terms, compiled, arguments))
-        return next(([array for [array] in helds[rank]] for rank in ranks if rank in helds), [])
+        all_shares = stacking.pick(self._execute(header, compiled, arguments))
+        return next(([array for [array] in all_shares[rank]] for rank in ranks if rank in all_shares), [])
 
     def split(self, values: Sequence[Stored]) -> dict[int, list[np.ndarray]]:
         """By local rank: fresh shares of ring elements, which add up to the values encoded as inputs are."""
-        terms = {"operation": "split", "shared values": self.identify(values)}
-        helds = self._on(terms, boundary.splitting(self.settings, tuple(x.layout for x in values)), values)
-        return {rank: [x for [x] in own] for rank, own in helds.items() if rank < self.settings.party_count}
+        header = {"operation": "split", "shared values": self.identify(values)}
+        all_shares = self._on(
+            header, boundary.splitting(self.settings, tuple(x.layout for x in values)), values
+        )
+        return {
+            rank: [x for [x] in own] for rank, own in all_shares.items() if rank < self.settings.party_count
+        }
 
     def join(
         self, saved: boundary.Saved, layouts: Sequence[hal.Layout], shares: Mapping[int, Any]
@@ -194,53 +200,60 @@ class Engine:
         """The inverse, into other `layouts`."""
         compiled, nothing = boundary.joining(self.settings, saved, tuple(layouts)), [None] * len(layouts)
         arguments = {rank: [[share] for share in shares.get(rank, nothing)] for rank in self.transport.local}
-        terms = {"operation": "join", "structure": digest(repr(saved).encode())}
-        return self._keep(layouts, self._execute(terms, compiled, arguments))
+        header = {"operation": "join", "structure": digest(repr(saved).encode())}
+        return self._keep(layouts, self._execute(header, compiled, arguments))
 
-    def adopt(self, layout: hal.Layout, held: Mapping[int, hal.Held]) -> Stored:
-        return Stored(layout, held, self, next(self._serials))
+    def adopt(self, layout: hal.Layout, shares: Mapping[int, hal.LocalShares]) -> Stored:
+        return Stored(layout, shares, self, next(self._serials))
 
-    def _on(self, terms: Terms, compiled: hal.Compiled, values: Sequence[Stored]) -> Helds:
+    def _on(self, header: OperationHeader, compiled: hal.Compiled, values: Sequence[Stored]) -> SharesByRank:
         return self._execute(
-            terms, compiled, {rank: [x.held[rank] for x in values] for rank in self.transport.local}
+            header, compiled, {rank: [x.shares[rank] for x in values] for rank in self.transport.local}
         )
 
-    def _execute(self, terms: Terms, compiled: hal.Compiled, arguments: Helds) -> Helds:
-        return self.converse(terms, lambda seat: compiled.run(seat, arguments[seat.rank]), compiled.program)
+    def _execute(
+        self, header: OperationHeader, compiled: hal.Compiled, arguments: SharesByRank
+    ) -> SharesByRank:
+        return self.converse(
+            header, lambda party: compiled.run(party, arguments[party.rank]), compiled.program
+        )
 
     def converse(
-        self, terms: Terms, conversation: Callable[[Seat], Conversation], program: Program | None = None
+        self,
+        header: OperationHeader,
+        conversation: Callable[[PartyContext], Conversation],
+        program: Program | None = None,
     ) -> dict[int, Any]:
         """Each local party's result. The `program` that it replays, if there is one, tells how long it is."""
 
-        def seated(seat: Seat) -> Conversation:
-            seat.kept = self._kept.get(seat.rank, {})
-            is_counted = task.is_watched and seat.rank == self.transport.local[0]
-            return task.counting_bytes(conversation(seat)) if is_counted else conversation(seat)
+        def with_kept(party: PartyContext) -> Conversation:
+            party.kept = self._kept.get(party.rank, {})
+            is_counted = task.is_watched and party.rank == self.transport.local[0]
+            return task.counting_bytes(conversation(party)) if is_counted else conversation(party)
 
         total = None if program is None else lambda: traffic(program.rehearse()).bytes
-        with self.progress(terms["operation"], total, "B") as task, threads.using(self.options.threads):
-            return self.transport.execute(terms, seated)
+        with self.progress(header["operation"], total, "B") as task, threads.using(self.options.threads):
+            return self.transport.execute(header, with_kept)
 
     def _keep(
         self,
         layouts: Sequence[hal.Layout],
-        helds: Helds,
+        all_shares: SharesByRank,
         arrays: Sequence[Any] = (),
         sources: Sequence[Source] = (),
     ) -> list[Stored]:
         """The observer judges a run's results, and starts again from the `arrays` or the shares."""
         values, observer = [], self.settings.party_count
         for index, layout in enumerate(layouts):
-            held = {rank: own[index] for rank, own in helds.items()}
+            shares = {rank: own[index] for rank, own in all_shares.items()}
             if layout.observed:
                 count = len(layout.holders(self.context)) - 1
-                parts = [held[rank][:count] for rank in range(observer)]
+                parts = [shares[rank][:count] for rank in range(observer)]
                 array = arrays[index] if arrays else boundary.reconstructed(self.context, layout, parts)
                 if sources:
                     actual = array if layout.may_lose_digits(self.settings) else None
-                    self.judge(held[observer][-1], actual, self.settings, sources[index])
-                held = {rank: [*own, None] for rank, own in enumerate(parts)}
-                held[observer] = [*[None] * count, shadow_of(array, 0 if layout.format else layout.scale)]
-            values.append(self.adopt(layout, held))
+                    self.judge(shares[observer][-1], actual, self.settings, sources[index])
+                shares = {rank: [*own, None] for rank, own in enumerate(parts)}
+                shares[observer] = [*[None] * count, shadow_of(array, 0 if layout.format else layout.scale)]
+            values.append(self.adopt(layout, shares))
         return values

@@ -8,7 +8,7 @@ import numpy as np
 
 from protocols.crypto import intersection
 from protocols.errors import UnsupportedError
-from protocols.runtime import Conversation, Seat
+from protocols.runtime import Conversation, PartyContext
 from spu_kernels.runtime.engine import Engine
 from spu_kernels.tables.joining import key_kind
 from spu_kernels.tables.table import Names, Table
@@ -27,12 +27,12 @@ def matches(
         raise UnsupportedError(f"an intersection takes at most {intersection.MAX_ROWS:,} rows a side")
     owners = {engine.options.rank(owner): owner for owner in rows}
     receiver, sender = owners
-    plan = intersection.Plan(
+    plan = intersection.Intersection(
         receiver, sender, {rank: max(rows[x], 1) for rank, x in owners.items()}, is_mutual
     )
 
-    def converse(seat: Seat) -> Conversation:
-        return intersection.intersect(seat, plan, keys.get(owners.get(seat.rank, ""), ()), report)
+    def converse(party: PartyContext) -> Conversation:
+        return intersection.intersect(party, plan, keys.get(owners.get(party.rank, ""), ()), report)
 
     def report(part: float) -> None:
         task.done = max(task.done, part * sum(rows.values()))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spu_kernels.report.profile import Run
-from spu_kernels.runtime.dry import StandIns
+from spu_kernels.runtime.dry_run import Placeholders
 
 GLOBAL_NAME = "__spu_kernels_launcher__"
 
@@ -21,7 +21,7 @@ class Launcher:
     options: Mapping[str, Any] = field(default_factory=dict)
     is_quiet: bool = False
     observer: Callable[[Run], None] | None = None  # is told of each simulated run
-    stand_ins: StandIns | None = None  # for the inputs, if nothing is to be computed
+    placeholders: Placeholders | None = None  # for the inputs, if nothing is to be computed
     is_taken: bool = False  # whether the script has called `session`
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import hal
 from hal.ops import boundary
 from hal.ops.tiles import Whole
-from protocols.runtime import Terms
+from protocols.runtime import OperationHeader
 from spu_kernels.compiler.arrays import ArrayType, to_hal
 from spu_kernels.options import Options
 from spu_kernels.runtime import structure
 from spu_kernels.runtime.engine import Engine, Stored
-from spu_kernels.runtime.stock import Stock
+from spu_kernels.runtime.preprocessing import PreprocessingStore
 
 Encoded = tuple[np.ndarray, list[np.ndarray]]
 
@@ -58,8 +58,8 @@ class Input(NamedTuple):
 
 def share(
     engine: Engine,
-    stock: Stock,
-    terms: Terms,
+    store: PreprocessingStore,
+    header: OperationHeader,
     owner: int,
     types: Sequence[ArrayType],
     inputs: Sequence[Input],
@@ -75,20 +75,20 @@ def share(
         for place in places(counts[index], sizes[index]):
             own = [inputs[index].piece(options, place)] if inputs else []
             [piece] = engine.share(
-                terms, owner, [layout._replace(shape=(place.stop - place.start, *tail))], own
+                header, owner, [layout._replace(shape=(place.stop - place.start, *tail))], own
             )
-            for rank, held in piece.held.items():
-                wholes[rank].put((place,), held)
-        return engine.adopt(layout, reshaped({rank: x.held for rank, x in wholes.items()}, layout.shape))
+            for rank, shares in piece.shares.items():
+                wholes[rank].put((place,), shares)
+        return engine.adopt(layout, reshaped({rank: x.shares for rank, x in wholes.items()}, layout.shape))
 
     small = [i for i in range(len(types)) if counts[i] <= sizes[i]]
     encoded: Any = [inputs[i].encoded for i in small if inputs]
-    values = dict(zip(small, stock.share(terms, owner, [layouts[i] for i in small], encoded)))
+    values = dict(zip(small, store.share(header, owner, [layouts[i] for i in small], encoded)))
     return [values[i] if i in values else in_pieces(i) for i in range(len(types))]
 
 
-def reshaped(helds: Mapping[int, hal.Held], shape: Sequence[int]) -> dict[int, hal.Held]:
-    return {rank: [x if x is None else x.reshape(shape) for x in own] for rank, own in helds.items()}
+def reshaped(all_shares: Mapping[int, hal.LocalShares], shape: Sequence[int]) -> dict[int, hal.LocalShares]:
+    return {rank: [x if x is None else x.reshape(shape) for x in own] for rank, own in all_shares.items()}
 
 
 def _encode(options: Options, leaf: Any, name: str, array_type: ArrayType, layout: hal.Layout) -> Encoded:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from protocols.errors import needing_extra
-from protocols.runtime import Terms
+from protocols.runtime import OperationHeader
 from spu_kernels.compiler.arrays import from_hal, is_key
 from spu_kernels.runtime.engine import Engine, Stored
 from spu_kernels.runtime.pieces import piece_size, places, reshaped
@@ -18,7 +18,7 @@ SLICE_ELEMENTS = 1 << 21  # 16 MiB of words
 
 
 def open_values(
-    engine: Engine, values: Sequence[Shared], ranks: tuple[int, ...], terms: Terms
+    engine: Engine, values: Sequence[Shared], ranks: tuple[int, ...], header: OperationHeader
 ) -> dict[Shared, Any] | None:
     """Each value's array, if one of the receivers is in this process."""
     is_here = not set(ranks).isdisjoint(engine.transport.local)
@@ -27,19 +27,19 @@ def open_values(
         return min(SLICE_ELEMENTS, piece_size(engine.options, x._stored.layout))
 
     def open_in_slices(x: Shared) -> np.ndarray:
-        layout, helds, *_ = x._stored
+        layout, all_shares, *_ = x._stored
         tail = layout.shape[x.ndim :]  # the two parts of a complex number
-        rows = reshaped(helds, (-1, *tail))
+        rows = reshaped(all_shares, (-1, *tail))
         whole = np.empty(x.size * is_here, x.dtype)
         for place in places(x.size, most(x)):
             held = {rank: [a if a is None else a[place] for a in own] for rank, own in rows.items()}
             piece = Stored(layout._replace(shape=(place.stop - place.start, *tail)), held)
-            for array in engine.reveal(terms, [piece], ranks):
+            for array in engine.reveal(header, [piece], ranks):
                 whole[place] = from_hal(array, x.dtype)
         return whole.reshape(x.shape) if is_here else whole
 
     small = [x for x in values if x.size <= 2 * most(x) or is_key(x.dtype)]
-    opened, together = engine.reveal(terms, [x._stored for x in small], ranks), set(small)
+    opened, together = engine.reveal(header, [x._stored for x in small], ranks), set(small)
     arrays = {x: from_hal(array, x.dtype) for x, array in zip(small, opened)}
     arrays |= {x: open_in_slices(x) for x in values if x not in together}
     return arrays if is_here else None

@@ -21,12 +21,12 @@ from spu_kernels.options import Options, whole_number
 from spu_kernels.report.profile import Run
 from spu_kernels.runtime import intersecting, pieces, storage, structure
 from spu_kernels.runtime.calls import placeholder, trace
-from spu_kernels.runtime.dry import DryEngine
+from spu_kernels.runtime.dry_run import DryEngine
 from spu_kernels.runtime.engine import Engine, Job, digest
 from spu_kernels.runtime.launcher import launcher_of_script
+from spu_kernels.runtime.preprocessing import MAX_RUNS, PreprocessingStore
 from spu_kernels.runtime.revealing import open_values, with_frames
 from spu_kernels.runtime.shared import Shared
-from spu_kernels.runtime.stock import MAX_RUNS, Stock
 from spu_kernels.tables.columns import real_dtype
 from spu_kernels.tables.positions import BY_POSITION
 from spu_kernels.tables.table import Names, Origin, Table
@@ -59,7 +59,7 @@ class Session:
 
     def __init__(self, engine: Engine, observer: Callable[[Run], None] | None = None) -> None:
         self._observer = observer
-        self._engine, self._stock = engine, Stock(engine)
+        self._engine, self._preprocessing = engine, PreprocessingStore(engine)
         self._cache = SpecialisationCache()
         self._in_use = threading.RLock()
         engine.session = self
@@ -156,16 +156,16 @@ class Session:
             return description.decode()
 
         try:  # nothing secret has moved yet, so after a refusal the session can go on
-            terms = {"operation": "input", "owner": owner}
-            heard = engine.poll(terms, "share its input", lambda party: load() if party == owner else "")
+            header = {"operation": "input", "owner": owner}
+            heard = engine.poll(header, "share its input", lambda party: load() if party == owner else "")
         except (KeyboardInterrupt, SystemExit) as error:
             self._fail(error)
             raise
         description = heard[owner].encode()
         tree, types = structure.rebuild(description, like)
         names = names or [f"{owner}'s input{path}" for path in json.loads(description)["paths"]]
-        terms = {"operation": "share", "structure": digest(description)}
-        stored = pieces.share(engine, self._stock, terms, rank, types, inputs)
+        header = {"operation": "share", "structure": digest(description)}
+        stored = pieces.share(engine, self._preprocessing, header, rank, types, inputs)
         return jax.tree.unflatten(tree, map(Shared, types, stored, names))
 
     @_one_thread
@@ -174,17 +174,17 @@ class Session:
         engine, call = self._engine, trace(function, args, kwargs, self._engine.options.ring)
         operands, types = [x._stored for x in call.operands], call.result_types
         named = engine.identify(operands)
-        if run := self._stock.take(call.fingerprint.program, operands):
+        if run := self._preprocessing.take(call.fingerprint.program, operands):
             job = run.plan.job._replace(materials=run.materials)
-            operands = self._stock.arguments(run, operands)
+            operands = self._preprocessing.arguments(run, operands)
         else:
             with engine.progress("compiling"):
                 (compiled, stacking, _), parameters = self._cache.bind(call.request(engine.options))
             job = Job(compiled, stacking, parameters)
         if self._observer:
             self._observer(Run(job.compiled.program, engine.options))
-        terms = call.terms("run", named, job.digest) | {"prepared run": str(run and run.serial)}
-        results = engine.run(terms, job, operands, call.result_sources)
+        header = call.header("run", named, job.digest) | {"prepared run": str(run and run.serial)}
+        results = engine.run(header, job, operands, call.result_sources)
         return jax.tree.unflatten(call.result_tree, map(Shared, types, results))
 
     @_one_thread
@@ -195,26 +195,26 @@ class Session:
         """
         engine, count = self._engine, whole_number("runs", runs, 0, MAX_RUNS)
 
-        def stand_in(path: Any, leaf: Any) -> Any:
+        def placeholder_for(path: Any, leaf: Any) -> Any:
             name = f"argument {jax.tree_util.keystr(path[1:])}"
             return (
                 placeholder(leaf, name, engine.settings) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
             )
 
-        args, kwargs = jax.tree_util.tree_map_with_path(stand_in, (args, kwargs))
+        args, kwargs = jax.tree_util.tree_map_with_path(placeholder_for, (args, kwargs))
         call = trace(function, args, kwargs, engine.options.ring)
         named = engine.identify([x._stored for x in call.operands if x._stored.engine])
         if not count:
-            return self._stock.drop(call.fingerprint.program)
+            return self._preprocessing.drop(call.fingerprint.program)
         with engine.progress("compiling"):
             job = Job(*pipeline.compile_once(call.request(engine.options, prepared=True))[:2])
-        terms = call.terms("prepare", named, job.digest)
+        header = call.header("prepare", named, job.digest)
         unseen = {id(x): x._stored for x in call.operands}
         arguments = [
             [unseen.pop(id(leaf)) for leaf in jax.tree.leaves(argument) if id(leaf) in unseen]
             for argument in (*args, *map(kwargs.get, sorted(kwargs)))
         ]
-        self._stock.add(call.fingerprint.program, terms, job, arguments, count)
+        self._preprocessing.add(call.fingerprint.program, header, job, arguments, count)
 
     @_one_thread
     def reveal(self, value: Any, to: str | None = None) -> Any:
@@ -229,8 +229,8 @@ class Session:
         if shown := [x for x in values if x._type.rows]:
             raise UnsupportedError(f"{shown[0]!r} {BY_POSITION}")
         named = engine.identify([x._stored for x in values])
-        terms = {"operation": "reveal", "receiver": to or "everyone", "shared values": named}
-        arrays = open_values(engine, values, ranks, terms)
+        header = {"operation": "reveal", "receiver": to or "everyone", "shared values": named}
+        arrays = open_values(engine, values, ranks, header)
         if arrays is None:
             return None
         return with_frames(
@@ -260,5 +260,5 @@ def parse(options: Mapping[str, Any]) -> Options:
 def simulate(**options: Any) -> Session:
     """A session with every party in this process. Each holds only its own shares."""
     parsed, launcher = parse(options), launcher_of_script()
-    engine = DryEngine(parsed, launcher.stand_ins) if launcher.stand_ins else Engine(parsed)
+    engine = DryEngine(parsed, launcher.placeholders) if launcher.placeholders else Engine(parsed)
     return Session(engine, launcher.observer)

@@ -82,14 +82,14 @@ def export_shares(engine: Engine, value: Any) -> dict[str, bytes]:
 
 
 def import_shares(engine: Engine, data: Mapping[str, bytes], like: Any = None) -> Any:
-    """The inverse of `export_shares`. The first party takes over the shares of any that has no seat here."""
-    files, unseated = {}, sorted(data.keys() - engine.options.parties)
+    """The inverse of `export_shares`. The first party takes over the shares of any that is absent here."""
+    files, absent = {}, sorted(data.keys() - engine.options.parties)
 
     def parse(party: str) -> str:
-        files[party] = _parse(engine, data.get(party, b""), f"{party}'s share file", party, unseated)
+        files[party] = _parse(engine, data.get(party, b""), f"{party}'s share file", party, absent)
         return files[party].save
 
-    saves = engine.poll(_LOAD, "read its shares", parse) | {party: parse(party) for party in unseated}
+    saves = engine.poll(_LOAD, "read its shares", parse) | {party: parse(party) for party in absent}
     if len(set(saves.values())) > 1:
         raise _different_saves(saves)
     return _join(engine, files, like)
@@ -106,13 +106,13 @@ def _split(engine: Engine, value: Any) -> dict[str, ShareFile]:
         if is_key(leaf.dtype):
             raise UnsupportedError("a random key cannot be saved: return jax.random.key_data of it instead")
     description = structure.describe(value, [leaf._type for leaf in leaves], rebuildable=False)
-    public = {"structure": json.loads(description), "huge": [x._stored.layout.huge for x in leaves]}
+    public = {"structure": json.loads(description), "huge": [x._stored.layout.sentinels for x in leaves]}
     public["floats"] = [bool(x._stored.layout.format) for x in leaves]
     public["subnormals"] = True
     rings = [ring_of(engine.settings, hal_dtype(leaf.dtype)) for leaf in leaves]
     shares = engine.split([leaf._stored for leaf in leaves])
-    terms = _SAVE | {"structure": _digest(public)}
-    nonces = engine.poll(terms, "start saving", lambda _: os.urandom(_NONCE_BYTES).hex())
+    header = _SAVE | {"structure": _digest(public)}
+    nonces = engine.poll(header, "start saving", lambda _: os.urandom(_NONCE_BYTES).hex())
     name, parties = _digest(sorted(nonces.items())), engine.options.parties
     packed = {parties[rank]: [r.pack(x, r.bits) for r, x in zip(rings, own)] for rank, own in shares.items()}
     return {party: ShareFile(party, name, _setting(engine), public, own) for party, own in packed.items()}
@@ -127,11 +127,13 @@ def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any) -> Any:
     rings = [ring_of(former, hal_dtype(each.dtype)) for each in types]
     shapes = [hal_shape(each.shape, each.dtype) for each in types]
     try:
-        huges = [tuple(map(float, levels)) for levels, _ in zip(public["huge"], types, strict=True)]
+        all_sentinels = [
+            tuple(map(float, sentinels)) for sentinels, _ in zip(public["huge"], types, strict=True)
+        ]
         if is_first_format:  # it has a magnitude for each sign
-            huges = [tuple(filter(None, (-below, above))) for below, above in huges]
-        if not all(abs(level) > 1 for levels in huges for level in levels):
-            raise ValueError("no such level")
+            all_sentinels = [tuple(filter(None, (-below, above))) for below, above in all_sentinels]
+        if not all(abs(sentinel) > 1 for sentinels in all_sentinels for sentinel in sentinels):
+            raise ValueError("no such sentinel")
         kinds = [
             bool(kind) for kind, _ in zip(public.get("floats", [False] * len(types)), types, strict=True)
         ]
@@ -149,7 +151,10 @@ def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any) -> Any:
     shares = {
         parties.index(party): [_in_ring(x, former, settings) for x in own] for party, own in held.items()
     }
-    saved = [x.input_layout(former, kind)._replace(huge=huge) for x, kind, huge in zip(types, kinds, huges)]
+    saved = [
+        x.input_layout(former, kind)._replace(sentinels=sentinels)
+        for x, kind, sentinels in zip(types, kinds, all_sentinels)
+    ]
     if not public.get("subnormals"):
         saved = [x._replace(format=x.format and format_of(own.dtype, False)) for x, own in zip(saved, types)]
     layouts = [_layout_here(*each, former, settings) for each in zip(types, saved)]
@@ -252,11 +257,11 @@ def _read_if_whole(engine: Engine, path: Path, party: str) -> ShareFile | None:
         return None
 
 
-def _parse(engine: Engine, data: bytes, name: str, party: str, unseated: Sequence[str] = ()) -> ShareFile:
+def _parse(engine: Engine, data: bytes, name: str, party: str, absent: Sequence[str] = ()) -> ShareFile:
     file = ShareFile.parse(data, name)
     if file.party != party:
         raise ConfigError(f"{name} holds the shares of {file.party}, not of {party}")
-    for option, ours in _setting(engine, unseated).items():
+    for option, ours in _setting(engine, absent).items():
         theirs = file.setting.get(option)
         is_converted = (
             engine.settings.floating and type(theirs) is int and theirs in _ENCODINGS.get(option, ())
@@ -266,10 +271,10 @@ def _parse(engine: Engine, data: bytes, name: str, party: str, unseated: Sequenc
     return file
 
 
-def _setting(engine: Engine, unseated: Sequence[str] = ()) -> dict[str, Any]:
+def _setting(engine: Engine, absent: Sequence[str] = ()) -> dict[str, Any]:
     options = engine.options
     return {
-        "parties": sorted([*options.parties, *unseated]),
+        "parties": sorted([*options.parties, *absent]),
         "ring": options.ring,
         "fraction_bits": options.fraction_bits,
     }

@@ -13,7 +13,7 @@ from secretflow.device.device.base import Device as BaseDevice
 from protocols.errors import ConfigError, UnsupportedError, needing_extra
 from spu_kernels.compat import files
 from spu_kernels.compat.arguments import as_arrays, shapes_of, split_static
-from spu_kernels.compat.nodes import Node, pinned_cluster
+from spu_kernels.compat.nodes import NodeSpec, pinned_cluster
 from spu_kernels.compat.options import refuse_unknown
 from spu_kernels.compat.settings import Settings, notice_compiler_options, notice_ignored
 from spu_kernels.compat.unit import RealUnit, SimulatedUnit, Unit
@@ -51,7 +51,7 @@ class Device(sf.SPU):
         BaseDevice.__init__(self, Kind.SPU_KERNELS)
         refuse_unknown(cluster_def, ("nodes", "runtime_config", "helper"), "the cluster definition")
         refuse_unknown(link_desc or {}, ("recv_timeout_ms", *_LINK_TUNING), "`link_desc`")
-        nodes = [Node.read(node.get("party"), node) for node in cluster_def.get("nodes", ())]
+        nodes = [NodeSpec.read(node.get("party"), node) for node in cluster_def.get("nodes", ())]
         self._nodes = sorted(nodes, key=lambda node: node.name)
         self._settings = Settings.read(cluster_def.get("runtime_config", {}))
         self._options = self._settings.session_options(options)

@@ -30,8 +30,8 @@ class Statistic(NamedTuple):
     @classmethod
     def parse(cls, label: str, given: Any) -> "Statistic":
         column, name, *rest = given if isinstance(given, tuple | list) and len(given) > 1 else (None, None)
-        is_level = len(rest) == 1 and isinstance(rest[0], Real) and 0 <= float(rest[0]) <= 1
-        if name not in _STATISTICS or not (is_level if name == "quantile" else not rest):
+        is_sentinel = len(rest) == 1 and isinstance(rest[0], Real) and 0 <= float(rest[0]) <= 1
+        if name not in _STATISTICS or not (is_sentinel if name == "quantile" else not rest):
             raise UnsupportedError(
                 f"{label!r} is {given!r}, and must be (column, statistic), with one of "
                 f"{', '.join(_STATISTICS[:-1])}; "

@@ -14,7 +14,7 @@ import numpy as np
 
 from protocols.errors import UnsupportedError
 from spu_kernels.compiler.jaxprs import CALLS
-from spu_kernels.compiler.rules import SHORTCUTS
+from spu_kernels.compiler.rules import LIBRARY_KERNELS
 from spu_kernels.tables.columns import Rows
 from spu_kernels.versions import ClosedJaxpr, Jaxpr, Literal
 
@@ -82,7 +82,7 @@ class _Evaluator:
 
     def _equation(self, equation: Any, operands: list[_Tracked]) -> list[_Tracked]:
         name, parameters = equation.primitive.name, equation.params
-        if name in CALLS and parameters.get("name") not in SHORTCUTS:
+        if name in CALLS and parameters.get("name") not in LIBRARY_KERNELS:
             return self.call(parameters[CALLS[name]], operands)
         if name == "ne" and operands[0].value is operands[1].value and operands[0].missing is not None:
             return [self._is_nan(operands[0])]

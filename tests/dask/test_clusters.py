@@ -19,7 +19,7 @@ import pytest
 
 import spu_kernels as sk
 from protocols.transports.rpc.transport import GrpcTransport
-from spu_kernels.dask import meeting, ticks
+from spu_kernels.dask import coordinator, meeting
 from tests.deploy.parties import NAMES, in_threads, new_cluster
 from tests.support import assert_close, grid
 from tests.tables.frames import assert_same_rows
@@ -145,7 +145,7 @@ def test_a_retry_with_the_old_keys_would_be_caught(play, watch):
 
 @slow
 def test_a_party_that_counted_a_lost_batch_would_be_caught(play):
-    counts = ticks._counts
+    counts = coordinator._counts
     by_itself = {"alice": lambda heard: heard[0] == "done"}
 
     def script(mpc, workers):
@@ -155,7 +155,7 @@ def test_a_party_that_counted_a_lost_batch_would_be_caught(play):
     def hasty(heard):
         return by_itself.get(threading.current_thread().name, counts)(heard)
 
-    with planted(lose_results), mock.patch.object(ticks, "_counts", hasty):
+    with planted(lose_results), mock.patch.object(coordinator, "_counts", hasty):
         outcomes = play(script)
     assert all(isinstance(x, sk.PartyError) and "disagree" in str(x) for x in outcomes), outcomes
 
@@ -207,7 +207,7 @@ def test_a_worker_that_freezes_after_its_work_is_replaced(play, clients, moment)
     with (
         planted(freeze),
         mock.patch.object(clients["bob"], "_gather", fetch),
-        mock.patch.object(ticks.Ticker, "_raise_if_final", autospec=True) as retried,
+        mock.patch.object(coordinator.Coordinator, "_raise_if_final", autospec=True) as retried,
     ):
         outcomes = play(positive_total, timeout=3)
     thawed.set()

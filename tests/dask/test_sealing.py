@@ -9,7 +9,7 @@ import pytest
 
 import spu_kernels as sk
 from spu_kernels.dask import sealing
-from spu_kernels.dask.spilling import SealSpills
+from spu_kernels.dask.worker_spill import SealSpills
 
 SECRET = 0x1234567
 

@@ -47,10 +47,10 @@ def ping_pong(rounds, size, dealt=0):
     """Alice and Bob swap `size` bytes a round, and Carol deals `dealt` to Bob."""
     sizes = {(0, 1): size, (1, 0): size} | ({(2, 1): dealt} if dealt else {})
 
-    def converse(seat):
+    def converse(party):
         for _ in range(rounds):
             ours = {
-                to: [np.ones(due, np.uint8)] for (sender, to), due in sizes.items() if sender == seat.rank
+                to: [np.ones(due, np.uint8)] for (sender, to), due in sizes.items() if sender == party.rank
             }
             yield Exchange(sizes, ours)
 

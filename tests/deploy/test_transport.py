@@ -20,9 +20,9 @@ def test_frames_arrive_whole_and_aligned(size):
     payloads = np.random.default_rng(size).integers(0, 256, (3, size), np.uint8)
     sizes = {(sender, to): size for sender in range(3) for to in range(3) if sender != to}
 
-    def converse(seat):
-        pieces = np.array_split(payloads[seat.rank], 3)
-        return (yield Exchange(sizes, {to: pieces for to in range(3) if to != seat.rank}))
+    def converse(party):
+        pieces = np.array_split(payloads[party.rank], 3)
+        return (yield Exchange(sizes, {to: pieces for to in range(3) if to != party.rank}))
 
     for rank, results in enumerate(play_all(lambda transport, _: transport.execute(RUN, converse))):
         assert results[rank].keys() == {0, 1, 2} - {rank}
@@ -44,11 +44,11 @@ def test_traffic_and_notes_are_the_simulators():
 def test_streams_are_shared_by_their_group_alone_and_never_repeat():
     cluster, groups = new_cluster((*NAMES, "dave")), key_groups(4)
 
-    def converse(seat):
-        assert seat.streams._keys.keys() == {group for group in groups if seat.rank in group}
+    def converse(party):
+        assert party.streams._keys.keys() == {group for group in groups if party.rank in group}
         yield Exchange({}, {})
-        streams = seat.streams
-        return {group: streams.draw(group, streams.course, 0, 0, 16).tobytes() for group in streams._keys}
+        streams = party.streams
+        return {group: streams.draw(group, streams.transcript, 0, 0, 16).tobytes() for group in streams._keys}
 
     def play(transport, _):
         return [transport.execute(RUN, converse)[transport.local[0]] for _ in range(2)]
@@ -73,8 +73,8 @@ def test_different_options_stop_the_connection():
 def test_no_frame_is_opened_unless_every_party_agrees(odd):
     opened = []
 
-    def converse(seat):
-        opened.extend((yield next(ping_pong(1, 8)(seat))))
+    def converse(party):
+        opened.extend((yield next(ping_pong(1, 8)(party))))
 
     def play(transport, name):
         time.sleep(0.2 * (name == odd))
@@ -96,10 +96,10 @@ def test_a_shorter_script_is_a_disagreement():
 
 
 def test_peers_learn_the_kind_of_a_failure_but_not_its_text():
-    def converse(seat):
-        if seat.rank == 1:
+    def converse(party):
+        if party.rank == 1:
             raise ValueError("the secret is 31337")
-        yield next(ping_pong(1, 8)(seat))
+        yield next(ping_pong(1, 8)(party))
 
     alice, bob, carol = play_all(lambda transport, _: transport.execute(RUN, converse))
     assert isinstance(bob, ValueError)
@@ -111,14 +111,14 @@ def test_peers_learn_the_kind_of_a_failure_but_not_its_text():
 def test_the_helper_runs_ahead_but_only_so_far():
     size, dealt, lead = 1 << 20, [], []
 
-    def converse(seat):
-        if seat.rank == 1:
+    def converse(party):
+        if party.rank == 1:
             while len(dealt) <= outbox.LEAD_FRAMES:
                 time.sleep(0.01)
             time.sleep(0.5)
             lead.append(len(dealt))
-        for exchange in ping_pong(40, 8, dealt=size)(seat):
-            dealt.extend([size] * (seat.rank == 2))
+        for exchange in ping_pong(40, 8, dealt=size)(party):
+            dealt.extend([size] * (party.rank == 2))
             yield exchange
 
     assert play_all(lambda transport, _: transport.execute(RUN, converse)) == [

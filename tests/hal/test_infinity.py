@@ -112,7 +112,7 @@ def test_masks_of_different_sizes_keep_their_order_and_their_values(options):
     assert_matches_jax(program, SCORES, HIDDEN, **options)
 
 
-def test_the_levels_of_a_rolled_loop_settle():
+def test_the_sentinels_of_a_rolled_loop_settle():
     def program(x, p):
         def step(state):
             return state[0] + 1, state[1] + jnp.where(p, -1e30, 1)

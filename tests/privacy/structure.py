@@ -10,7 +10,7 @@ import functools
 import itertools
 from collections import defaultdict
 
-from protocols.crypto import points
+from protocols.crypto import dpf
 from protocols.masked.reserved import Expansion
 from protocols.ring import IntegerRing
 from protocols.runtime.graph import Argument, Block, Draw, Each, Local, Send, Tensor
@@ -81,7 +81,7 @@ class _Audit:
         key = copy_at(send.sender, send.payload), send.sender
         if not isinstance(key[0], Tensor):
             return  # a constant of the program
-        if key[0] in self._nonces or getattr(key[0], "function", None) is points.make_keys:
+        if key[0] in self._nonces or getattr(key[0], "function", None) is dpf.make_keys:
             return self._check_keys(send, key[0])
         if key not in self._pads:
             [self._pads[key]] = self._spend(ring, send.payload, [send.sender])

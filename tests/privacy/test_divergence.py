@@ -87,8 +87,8 @@ def test_a_frame_that_has_already_left_is_under_other_masks(monkeypatch):
     """The pads of the last reveal, which Alice and Bob draw alike as long as they agree."""
     pads = {}
 
-    def draw(streams, group, course, replay, index, size, sound=Streams.draw):
-        random = sound(streams, group, course, replay, index, size)
+    def draw(streams, group, transcript, replay, index, size, sound=Streams.draw):
+        random = sound(streams, group, transcript, replay, index, size)
         if group == {0, 1} and hasattr(host, "is_odd"):
             pads.setdefault(index, set()).add(random.tobytes())
         return random

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hal.ops import reserving
-from protocols.crypto import points
+from protocols.crypto import dpf
 from protocols.masked.parties import Parties
 from protocols.masked.reserved import Reserved
 from protocols.ring import PLANES, RING64
@@ -21,7 +21,7 @@ X = np.float32([1, -2, 3])
 
 def keys_for(secrets, width):
     roots, nonce = uniform(RING64, 2, len(secrets), 2).copy(), seed()
-    return roots, points.make_keys(RING64.to_planes(secrets, width), *roots, nonce), nonce
+    return roots, dpf.make_keys(RING64.to_planes(secrets, width), *roots, nonce), nonce
 
 
 @pytest.mark.parametrize(("width", "count"), [(8, 300), (9, 70), (45, 9000), (64, 1)])
@@ -33,7 +33,7 @@ def test_the_shares_say_whether_the_point_is_beyond_a_place_or_at_it(width, coun
     roots, keys, nonce = keys_for(secrets, width)
     for equal, wanted in ((False, secrets > places), (True, secrets == places)):
         first, second = (
-            points.evaluate(party, roots[party], keys, nonce, planes, equal=equal) for party in (0, 1)
+            dpf.evaluate(party, roots[party], keys, nonce, planes, equal=equal) for party in (0, 1)
         )
         np.testing.assert_array_equal(first ^ second, wanted)
 
@@ -51,7 +51,7 @@ def test_a_key_is_uniform_whatever_its_point(point):
 
 
 def test_a_tree_without_its_cipher_is_caught(monkeypatch):
-    monkeypatch.setattr(points, "permuted", lambda _, blocks: blocks.copy())
+    monkeypatch.setattr(dpf, "permuted", lambda _, blocks: blocks.copy())
     with pytest.raises(Leak, match="the corrections"):
         assert_keys_hide(0)
 

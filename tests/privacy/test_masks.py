@@ -52,7 +52,7 @@ def on_boundaries(request, force):
         with fixed.simulate(check=False, **options) as mpc:
             force(lambda _: masks.ravel().view(np.uint8))
             shared = mpc.input("alice", lambda: x)
-            np.testing.assert_array_equal(shared._stored.held[2][1], masks)
+            np.testing.assert_array_equal(shared._stored.shares[2][1], masks)
             force(request.param)
             return mpc.reveal(mpc.run(function, shared)), x
 

@@ -170,11 +170,11 @@ def test_the_views_show_a_stream_that_is_one_bit_short(monkeypatch, options, vie
 
 
 def keep_the_first_keys(monkeypatch):
-    def seats(transport, sound=simulator.Simulator._seats):
-        keys = vars(transport).setdefault("first_keys", [seat.streams._keys for seat in sound(transport)])
-        return [simulator.Seat(rank, Streams(own, b"")) for rank, own in enumerate(keys)]
+    def parties(transport, sound=simulator.Simulator._contexts):
+        keys = vars(transport).setdefault("first_keys", [party.streams._keys for party in sound(transport)])
+        return [simulator.PartyContext(rank, Streams(own, b"")) for rank, own in enumerate(keys)]
 
-    monkeypatch.setattr(simulator.Simulator, "_seats", seats)
+    monkeypatch.setattr(simulator.Simulator, "_contexts", parties)
 
 
 def run_twice(mpc):

@@ -35,7 +35,7 @@ CHOICES = {
 def masked_zeros(mpc):
     """What Bob receives when Alice shares zeros: her mask."""
     shared = mpc.input("alice", lambda: np.zeros(4, np.int32))
-    return shared._stored.held[1][0].tobytes() if mpc.is_local("bob") else None
+    return shared._stored.shares[1][0].tobytes() if mpc.is_local("bob") else None
 
 
 def test_every_option_is_tried_below():
@@ -123,9 +123,11 @@ def test_streams_do_not_overlap():
 def test_a_guess_at_a_key_cannot_be_tried_on_many_operations_at_once():
     """That needs a counter which they have in common. Each operation's key shows what its counters were."""
     group, key, counters = frozenset({0, 1}), os.urandom(32), []
-    for course in map(np.uint16.tobytes, np.arange(400, dtype=np.uint16)):
-        cipher = Cipher(algorithms.AES(hmac.digest(key, course, "sha256")[:16]), modes.ECB())
-        drawn = cipher.decryptor().update(Streams({group: key}, b"").draw(group, course, 0, 0, 32).tobytes())
+    for transcript in map(np.uint16.tobytes, np.arange(400, dtype=np.uint16)):
+        cipher = Cipher(algorithms.AES(hmac.digest(key, transcript, "sha256")[:16]), modes.ECB())
+        drawn = cipher.decryptor().update(
+            Streams({group: key}, b"").draw(group, transcript, 0, 0, 32).tobytes()
+        )
         assert int.from_bytes(drawn[16:], "big") - int.from_bytes(drawn[:16], "big") == 1
         counters.append(np.unpackbits(np.frombuffer(drawn[:16], np.uint8)))
     assert_balanced(np.array(counters), "the counters")

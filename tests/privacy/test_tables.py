@@ -141,7 +141,7 @@ def test_an_intersection_shows_only_fresh_points(monkeypatch):
     [
         (curves, "hashed", lambda messages: [hashlib.sha256(x).digest() for x in messages], "on the twist"),
         (curves, "multiplied", lambda _, points: points, "recognisable"),
-        (intersection, "_secrets", lambda seat: (bytes([seat.rank + 8] * 32), b""), "recognisable"),
+        (intersection, "_secrets", lambda party: (bytes([party.rank + 8] * 32), b""), "recognisable"),
         (intersection, "_padded", lambda keys, rows, _: [b"k" + x for x in keys * 2][:rows], "recognisable"),
         (intersection, "_sending_order", lambda points: range(len(points)), "follows the rows"),
     ],

@@ -80,9 +80,9 @@ class Enumeration:
         """The result for each outcome, and each party's views as sorted numbers: their exact distribution."""
         arrays = [np.full(self._size, x, ring.dtype) for x, (ring, _) in zip(secrets, self._inputs)]
 
-        def converse(seat):
-            own = [x if seat.rank == owner else None for x, (_, owner) in zip(arrays, self._inputs)]
-            return self._program.replay(seat, own)
+        def converse(party):
+            own = [x if party.rank == owner else None for x, (_, owner) in zip(arrays, self._inputs)]
+            return self._program.replay(party, own)
 
         with mock.patch.object(executor, "_draw", lambda draw, *_: self._drawn[draw]):
             held = Simulator(len(PARTIES), False).execute({}, converse)

@@ -62,12 +62,12 @@ class Recorder:
             self._view.derived.extend(frame for (_, to), frame in frames.items() if to in self._ranks)
             return inboxes
 
-        def replay_aloud(program, seat, arguments):
-            if seat.rank not in self._ranks:
-                return replay(program, seat, arguments)
-            if (program, seat.rank) not in self._parts:
-                self._parts[program, seat.rank] = _RecordedPart(program, seat.rank, self)
-            return self._parts[program, seat.rank].replay(seat, arguments)
+        def replay_aloud(program, party, arguments):
+            if party.rank not in self._ranks:
+                return replay(program, party, arguments)
+            if (program, party.rank) not in self._parts:
+                self._parts[program, party.rank] = _RecordedPart(program, party.rank, self)
+            return self._parts[program, party.rank].replay(party, arguments)
 
         transport._deliver = overhear
         with (

@@ -51,9 +51,9 @@ class Bench:
         program = Program(self.graph, [tensor for tensor, _ in self._inputs], tensors)
         simulator = Simulator(len(self.graph.parties), False)
 
-        def converse(seat):
-            seat.kept = kept(*self.setting).get(seat.rank, {})
-            return program.replay(seat, [x if seat.rank in at.holders else None for at, x in self._inputs])
+        def converse(party):
+            party.kept = kept(*self.setting).get(party.rank, {})
+            return program.replay(party, [x if party.rank in at.holders else None for at, x in self._inputs])
 
         held = simulator.execute({}, converse)
         assert simulator.traffic == traffic(program.rehearse())
@@ -79,7 +79,7 @@ def kept(kind, party_count, ring):
     bench = Bench(kind, party_count, ring)
     tensors = bench.protocol.set_up()
     program = Program(bench.graph, [], list(tensors.values()))
-    results = Simulator(party_count, False).execute({}, lambda seat: program.replay(seat, []))
+    results = Simulator(party_count, False).execute({}, lambda party: program.replay(party, []))
     return {rank: dict(zip(tensors, own)) for rank, own in results.items()}
 
 

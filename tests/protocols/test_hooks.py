@@ -43,7 +43,7 @@ def test_private_draws_differ_between_parties_and_between_runs():
     graph = Graph(3)
     draws = graph.each((2,), {party: graph.draw(RING64, (2,), frozenset({party})) for party in graph.parties})
     program = Program(graph, [], [draws])
-    runs = [Simulator(3, False).execute({}, lambda seat: program.replay(seat, [])) for _ in range(2)]
+    runs = [Simulator(3, False).execute({}, lambda party: program.replay(party, [])) for _ in range(2)]
     assert len({own.tobytes() for run in runs for [own] in run.values()}) == 6
 
 
@@ -88,4 +88,4 @@ def test_a_check_that_no_result_needs_still_stops_a_later_reveal():
         ["opening"]
     ] * 3 + [["reveal"]]
     with pytest.raises(ZeroDivisionError):
-        Simulator(3, False).execute({}, lambda seat: program.replay(seat, [np.ones(1, np.uint64)]))
+        Simulator(3, False).execute({}, lambda party: program.replay(party, [np.ones(1, np.uint64)]))

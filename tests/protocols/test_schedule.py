@@ -15,7 +15,9 @@ from protocols.transports.simulator import Simulator
 
 def replay(program, argument):
     simulator = Simulator(3, observed=False)
-    results = simulator.execute({}, lambda seat: program.replay(seat, [argument if seat.rank == 0 else None]))
+    results = simulator.execute(
+        {}, lambda party: program.replay(party, [argument if party.rank == 0 else None])
+    )
     assert simulator.traffic == traffic(program.rehearse())
     return results, simulator.traffic
 

@@ -235,7 +235,7 @@ def test_a_sample_stands_in_for_a_table_of_any_length(script, capsys):
         (["--input", "bob=sample.csv[3]"], "is no table"),
     ],
 )
-def test_a_missing_or_wrong_stand_in_is_named(script, capsys, flags, message):
+def test_a_missing_or_wrong_placeholder_is_named(script, capsys, flags, message):
     script.write_text(WITHOUT_DATA)
     assert main(["cost", "job.py", *flags]) == 1
     assert message in capsys.readouterr().err

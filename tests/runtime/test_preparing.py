@@ -10,7 +10,7 @@ from jax import lax
 
 import spu_kernels as sk
 from protocols.runtime import Program, Traffic
-from spu_kernels.runtime import stock
+from spu_kernels.runtime import preprocessing
 from tests import fixed
 from tests.deploy.parties import NAMES, in_threads, new_cluster
 from tests.privacy.structure import Leak
@@ -91,7 +91,7 @@ def test_a_value_that_took_no_reserved_mask_is_moved_under_one():
             shared, used = metered(mpc, mpc.run, step, shared, shared_x)
             assert_close(mpc.reveal(shared), state)
             assert turn or used.rounds == online.rounds + 1
-        assert not mpc._stock
+        assert not mpc._preprocessing
 
 
 def test_material_fits_only_the_values_and_constants_that_it_was_made_for():
@@ -103,9 +103,9 @@ def test_material_fits_only_the_values_and_constants_that_it_was_made_for():
         mpc.prepare(scaled, w, types(grid(0, 4)), 0.3)
         x, stray = (mpc.input("alice", lambda seed=seed: grid(seed, 4)) for seed in (2, 3))
         for args in ((other, x, 0.3), (w, x, 0.4), (w, stray, 0.3), (w, x, 0.3)):
-            assert mpc._stock
+            assert mpc._preprocessing
             assert_close(mpc.reveal(mpc.run(scaled, *args)), scaled(*mpc.reveal(args)))
-        assert not mpc._stock
+        assert not mpc._preprocessing
 
 
 def test_loops_sorts_and_reveals_run_prepared():
@@ -117,7 +117,7 @@ def test_loops_sorts_and_reveals_run_prepared():
     with fixed.simulate() as mpc:
         mpc.prepare(program, types(x))
         got = mpc.reveal(mpc.run(program, mpc.input("alice", lambda: x)))
-        assert not mpc._stock
+        assert not mpc._preprocessing
     assert (got != program(x)).sum() <= 1  # one may be within rounding of the threshold
 
 
@@ -149,10 +149,10 @@ def assert_masks_are_fresh(**options):
 def test_material_that_serves_twice_is_caught(protocol, monkeypatch):
     assert_masks_are_fresh(protocol=protocol)
 
-    def resume(program, seat, arguments, material, sound=Program.resume):
-        return sound(program, seat, arguments, type(material)(list(material.registers), []))
+    def resume(program, party, arguments, material, sound=Program.resume):
+        return sound(program, party, arguments, type(material)(list(material.registers), []))
 
-    monkeypatch.setattr(stock.Stock, "take", lambda self, key, _: self._runs[key][0])
+    monkeypatch.setattr(preprocessing.PreprocessingStore, "take", lambda self, key, _: self._runs[key][0])
     with pytest.raises(AssertionError, match="serves one run"):
         assert_masks_are_fresh(protocol=protocol)
     monkeypatch.setattr(Program, "resume", resume)
@@ -166,7 +166,7 @@ def test_a_run_that_fails_has_spent_its_material():
         mpc.prepare(jnp.square, x)
         with pytest.raises(sk.RangeError):
             mpc.run(jnp.square, x)
-        assert not mpc._stock
+        assert not mpc._preprocessing
 
 
 def test_a_refused_input_spends_none():
@@ -183,8 +183,8 @@ def test_a_forked_process_finds_none(monkeypatch):
         mpc.prepare(jnp.abs, types(QUERY))
         with monkeypatch.context() as child:
             child.setattr(os, "getpid", lambda: -1)
-            assert not mpc._stock
-        assert mpc._stock
+            assert not mpc._preprocessing
+        assert mpc._preprocessing
 
 
 def test_more_than_the_cap_is_refused_and_nothing_is_kept(monkeypatch):
@@ -192,10 +192,10 @@ def test_more_than_the_cap_is_refused_and_nothing_is_kept(monkeypatch):
         with pytest.raises(sk.ConfigError, match=r"at most \d+ runs fit, not 1,000"):
             mpc.prepare(jax.nn.relu, jax.ShapeDtypeStruct((10**6,), np.float32), runs=1000)
         assert mpc.traffic.bytes == 0
-        monkeypatch.setattr(stock, "MAX_BYTES", 40_000)
+        monkeypatch.setattr(preprocessing, "MAX_BYTES", 40_000)
         with pytest.raises(sk.ConfigError, match="holds about"):
             mpc.prepare(jnp.square, jax.ShapeDtypeStruct((1000,), np.float32), runs=5)
-        assert not mpc._stock
+        assert not mpc._preprocessing
 
 
 @pytest.mark.parametrize("runs", [-1, 1.5, True, "3"])
@@ -227,7 +227,7 @@ def test_no_runs_frees_what_is_held():
         mpc.prepare(jnp.abs, types(QUERY), runs=2)
         mpc.input("alice", lambda: QUERY)
         mpc.prepare(jnp.abs, types(QUERY), runs=0)
-        assert not mpc._stock
+        assert not mpc._preprocessing
 
 
 def test_real_parties_that_would_use_different_material_are_stopped():
@@ -238,7 +238,7 @@ def test_real_parties_that_would_use_different_material_are_stopped():
             x = mpc.input("alice", lambda: QUERY)
             mpc.prepare(jnp.abs, x, runs=2)
             if name == "bob":  # as if it had been interrupted, and then tried again
-                next(iter(mpc._stock._runs.values())).pop(0)
+                next(iter(mpc._preprocessing._runs.values())).pop(0)
             return mpc.reveal(mpc.run(jnp.abs, x))
 
     assert all(
@@ -279,5 +279,5 @@ def test_many_leaves_are_batched_in_a_prepared_run():
         mpc.prepare(update, shared, [jax.ShapeDtypeStruct((2,), np.float32)] * 70)
         result = mpc.run(update, shared, mpc.input("alice", lambda: steps))
         assert_close(mpc.reveal(result), update(weights, steps))
-        assert not mpc._stock
+        assert not mpc._preprocessing
     assert len(fixed.cost(update, weights, steps, prepared=True)._runs[0].program.arguments) < 10

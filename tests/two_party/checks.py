@@ -36,9 +36,9 @@ def transfers(layouts, sender=0):
     source = Transfers(Pair(graph, RING64, NETWORKS["wan"]), sender)
     program = Program(graph, [], [tensor for layout in layouts for tensor in source.request(layout)])
 
-    def converse(seat):
-        seat.kept = kept(TwoParty, 2, RING64)[seat.rank]
-        return program.replay(seat, [])
+    def converse(party):
+        party.kept = kept(TwoParty, 2, RING64)[party.rank]
+        return program.replay(party, [])
 
     held = Simulator(2, False).execute({}, converse)
     ours, theirs = held[sender], held[1 - sender]

@@ -6,7 +6,7 @@ A size is a root mean square, over the errors and masks of honest parties.
 import math
 
 from protocols.costs import NETWORKS
-from protocols.crypto import lanes, matrices, rlwe, slots
+from protocols.crypto import matrices, rlwe, simd, slots
 from protocols.crypto.parameters import ERROR_BOUND, FLOOD_TERMS, MOST_MERGED
 
 ERROR_VARIANCE = ERROR_BOUND / 2
@@ -26,7 +26,7 @@ def slot_noise(scheme, t):
 
 def matrix_noise(scheme, plan, depth):
     own = math.sqrt(plan.inner * plan.b * plan.c * ERROR_VARIANCE + depth / 12) * 2**scheme.bits + depth
-    switch = math.sqrt(len(scheme.basis.primes) * scheme.degree * ERROR_VARIANCE) * 2**lanes.BITS
+    switch = math.sqrt(len(scheme.basis.primes) * scheme.degree * ERROR_VARIANCE) * 2**simd.BITS
     return own + (MOST_MERGED - 1) * switch + SLACK
 
 

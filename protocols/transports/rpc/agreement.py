@@ -4,21 +4,23 @@ import hashlib
 import json
 from collections import deque
 
-from protocols.runtime import DIVERGED, Terms
+from protocols.runtime import DIVERGED, OperationHeader
 from protocols.transports.rpc.wire_pb2 import Operation
 
 _SHOWN_CHARACTERS = 200
-_COURSE = "course"
+_TRANSCRIPT = "transcript"
 
 
-def extend(digest: bytes, terms: Terms) -> bytes:
+def extend(digest: bytes, header: OperationHeader) -> bytes:
     """The next link of a hash chain, so that no two operations of a session have the same digest."""
-    return hashlib.sha256(digest + json.dumps(dict(terms), sort_keys=True).encode()).digest()
+    return hashlib.sha256(digest + json.dumps(dict(header), sort_keys=True).encode()).digest()
 
 
-def summarise(terms: Terms, course: bytes) -> Operation:
-    """With no terms, it tells how the current operation has gone on."""
-    return Operation(terms={name: _abridge(value) for name, value in terms.items()} | {_COURSE: course.hex()})
+def summarise(header: OperationHeader, transcript: bytes) -> Operation:
+    """With no header, it tells how the current operation has gone on."""
+    return Operation(
+        terms={name: _abridge(value) for name, value in header.items()} | {_TRANSCRIPT: transcript.hex()}
+    )
 
 
 def _abridge(value: str) -> str:
@@ -45,7 +47,7 @@ class Agreement:
     def describe(self, ours: Operation, theirs: Operation) -> str:
         here, there = dict(ours.terms), dict(theirs.terms)
         names = sorted(
-            name for name in (here | there).keys() - {_COURSE} if here.get(name) != there.get(name)
+            name for name in (here | there).keys() - {_TRANSCRIPT} if here.get(name) != there.get(name)
         )
         where = f"step {self._step} of the session" if self._step else "the session"
         if not names or min(len(here), len(there)) == 1:

@@ -63,7 +63,7 @@ class Link:
 
     @property
     def agrees(self) -> bool:
-        """Whether the peer has begun every operation that we have, on the same terms."""
+        """Whether the peer has begun every operation that we have, with the same header."""
         return not (self._agreement.ours or self._disagrees)
 
     def has(self, expected: Expected) -> bool:

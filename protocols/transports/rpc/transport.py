@@ -12,7 +12,15 @@ import numpy as np
 
 from protocols.errors import PartyError, UnsupportedError
 from protocols.runtime import KEY_BYTES, Group, Streams, key_groups
-from protocols.runtime.transport import Conversation, Frames, Meter, Seat, Terms, Traffic, Transport
+from protocols.runtime.transport import (
+    Conversation,
+    Frames,
+    Meter,
+    OperationHeader,
+    PartyContext,
+    Traffic,
+    Transport,
+)
 from protocols.transports.rpc import agreement
 from protocols.transports.rpc.identity import Member
 from protocols.transports.rpc.link import Expected
@@ -23,7 +31,7 @@ MAX_NOTE_BYTES = 1 << 24
 
 
 class GrpcTransport(Transport):
-    """Connects to every other member, and returns once all have agreed to `terms`.
+    """Connects to every other member, and returns once all have agreed to `header`.
 
     `key` is the PEM private key of `members[rank]`. An operation that fails ends the session.
     """
@@ -33,7 +41,7 @@ class GrpcTransport(Transport):
         members: Sequence[Member],
         rank: int,
         key: bytes,
-        terms: Terms,
+        header: OperationHeader,
         *,
         listen: str | None = None,
         timeout: float = 30.0,
@@ -46,34 +54,36 @@ class GrpcTransport(Transport):
         self._closed = False
         self._digest = self._told_digest = b""
         self._rounds = itertools.count()
-        self._untold: Terms = {}
+        self._untold: OperationHeader = {}
         self._mesh = Mesh(members, rank, key, listen or members[rank].address, timeout)
         atexit.register(self._hang_up, None)
         roster = {"parties": ", ".join(member.name for member in members)}
         with self._ending_on_error():
             self._mesh.wait_for_peers()  # before any disagreement, so that all of them can be told of it
-        with self._operation({**terms, **roster, "operation": "connect"}):
+        with self._operation({**header, **roster, "operation": "connect"}):
             self._swap_notes(b"")  # keys go only to parties that have agreed
             self._keys = self._share_keys(key_groups(len(members)))
 
-    def execute(self, terms: Terms, converse: Callable[[Seat], Conversation]) -> dict[int, Any]:
+    def execute(
+        self, header: OperationHeader, converse: Callable[[PartyContext], Conversation]
+    ) -> dict[int, Any]:
         meter = Meter()
-        with self._operation(terms):
+        with self._operation(header):
             streams = Streams(self._keys, self._digest)
-            conversation = converse(Seat(self._rank, streams))
+            conversation = converse(PartyContext(self._rank, streams))
             inbox: list[Any] = [None]  # popped, so that the conversation alone keeps its frames alive
             awaited: tuple[dict[int, range], int] = {}, 0  # the frames of a late exchange, and its number
             while True:
                 try:
                     sizes, outgoing, _, reveals, meanwhile, late = conversation.send(inbox.pop())
                 except StopIteration as end:
-                    self._digest = streams.course
+                    self._digest = streams.transcript
                     self._send({}, 0)
                     self.traffic += meter.traffic
                     return {self._rank: end.value}
-                if late and streams.course != self._digest:  # those were sent under the old course
+                if late and streams.transcript != self._digest:  # those were sent under the old transcript
                     inbox.append(self._receive(*awaited))
-                self._digest = streams.course
+                self._digest = streams.transcript
                 meter.record(sizes, self._digest, late)
                 number = next(self._rounds)
                 if reveals and len(self._mesh.links) == 1:
@@ -89,8 +99,8 @@ class GrpcTransport(Transport):
                     inbox.append(self._receive(*awaited) if late else self._receive(due, number))
                 awaited = due if late else {}, number
 
-    def announce(self, terms: Terms, notes: Mapping[int, bytes]) -> list[bytes]:
-        with self._operation(terms):
+    def announce(self, header: OperationHeader, notes: Mapping[int, bytes]) -> list[bytes]:
+        with self._operation(header):
             heard = self._swap_notes(notes[self._rank])
             self.traffic += Traffic(1, sum(map(len, heard)) * (len(heard) - 1))
         return heard
@@ -109,15 +119,15 @@ class GrpcTransport(Transport):
             self._mesh.close(failure)
 
     @contextlib.contextmanager
-    def _operation(self, terms: Terms) -> Iterator[None]:
+    def _operation(self, header: OperationHeader) -> Iterator[None]:
         if os.getpid() != self._process:
             raise UnsupportedError("a forked process cannot use its parent's session: it would repeat masks")
         with self._busy, self._ending_on_error():
             if self._closed:
                 raise PartyError("the session has ended; connect again")
-            self._digest = agreement.extend(self._digest, terms)
+            self._digest = agreement.extend(self._digest, header)
             self._rounds = itertools.count()
-            self._untold = terms
+            self._untold = header
             yield
 
     @contextlib.contextmanager
@@ -130,7 +140,7 @@ class GrpcTransport(Transport):
             raise
 
     def _send(self, outgoing: Mapping[int, Sequence[np.ndarray]], number: int) -> None:
-        """An operation's terms, and each turn of its course, go to every peer: with a frame, if any."""
+        """An operation's header and each new transcript hash go to every peer, with a frame if any."""
         links, operation = self._mesh.links, None
         if self._untold or self._digest != self._told_digest:
             operation = agreement.summarise(self._untold, self._digest)
@@ -153,7 +163,7 @@ class GrpcTransport(Transport):
             self._mesh.wait(lambda: [link for link in self._mesh.links.values() if not link.agrees])
 
     def _receive(self, sizes: Mapping[int, range], number: int) -> Frames:
-        """No frame is opened until every peer has agreed. Their terms left with their first frames."""
+        """No frame is opened until every peer has agreed. Their headers left with their first frames."""
         links = self._mesh.links
         due = [(links[sender], Expected(self._digest, number, size)) for sender, size in sizes.items()]
         if due:

@@ -13,7 +13,7 @@ from hal.ops.control import Values
 from protocols.errors import ConfigError
 from spu_kernels.compiler.lowering.interpreter import apply, blank, interpret, unsupported
 from spu_kernels.compiler.lowering.loops import stepping
-from spu_kernels.compiler.lowering.loops.parallel import Loop, Plan
+from spu_kernels.compiler.lowering.loops.parallel import Loop, LoopPlan
 from spu_kernels.compiler.passes import rerolling
 from spu_kernels.compiler.rules import rule
 from spu_kernels.hlo.primitives import elementwise
@@ -104,7 +104,7 @@ def _counted_loop(
         return results[: len(carry)], results[len(carry) :]
 
     operands = [*invariants, *carry, *sequences]
-    plan = Plan(Loop(jaxpr, len(invariants), len(carry), operands), operands)
+    plan = LoopPlan(Loop(jaxpr, len(invariants), len(carry), operands), operands)
     if regroup and plan.is_possible and min(length, plan.stride) > 1:
         return stepping.run(context, plan.steps, invariants, carry, sequences, length, plan.stride)
     return stepping.run(context, stepping.one_by_one(step), invariants, carry, sequences, length)

@@ -14,10 +14,10 @@ from spu_kernels.compiler.jaxprs import inner_jaxprs
 from spu_kernels.compiler.lowering.interpreter import apply_typed, lower
 from spu_kernels.compiler.passes.tiling.bodies import Body
 from spu_kernels.compiler.passes.tiling.cuts import Cut, lengths
-from spu_kernels.compiler.passes.tiling.groups import LARGE, Plan, Step, Stretch, largest_size
+from spu_kernels.compiler.passes.tiling.groups import LARGE, CutEquation, FusionGroup, TilePlan, largest_size
 from spu_kernels.compiler.rules import rule
 
-LEAST_BYTES = 1 << 22  # for a stretch: smaller tiles would take rounds without end
+LEAST_BYTES = 1 << 22  # for a group: smaller tiles would take rounds without end
 _MOST_BYTES = 1 << 30  # for tiles: larger ones save no time, since their rounds already fill any link
 _SLACK = 0.95  # so that the second guess at a size fits
 _ELEMENT_BYTES = {False: 128, True: 512}  # a first guess at what an element takes, by whether it is a float
@@ -45,9 +45,9 @@ def is_small(equations: Sequence[Any], memory: int, floating: bool) -> bool:
 
 
 @rule("tiles")
-def tiles(context: Context, *values: Value, plan: Plan, stretch: Stretch) -> list[Value]:
-    body, whole = Body(plan, stretch, stretch.units), context.having(tile_bytes=None)
-    found = _fitting(plan, stretch, body, list(values)) if body.operands and body.results else None
+def tiles(context: Context, *values: Value, plan: TilePlan, group: FusionGroup) -> list[Value]:
+    body, whole = Body(plan, group, group.units), context.having(tile_bytes=None)
+    found = _fitting(plan, group, body, list(values)) if body.operands and body.results else None
     results = iter(found.run() if found else lower(whole, body.program(), values))
     combined = []
     for x, cut in body.results:
@@ -66,16 +66,16 @@ def _combined(context: Context, x: Any, cut: Cut, parts: list[Value], body: Body
     return apply_typed(context, combine, stacked, parts)[0]
 
 
-def _fitting(plan: Plan, stretch: Stretch, body: Body, values: list[Value]) -> Tiles | None:
+def _fitting(plan: TilePlan, group: FusionGroup, body: Body, values: list[Value]) -> Tiles | None:
     """None if the whole fits."""
     context, count = values[0].context, len(body.invariants)
     invariants, operands, allowed = values[:count], values[count:], context.tile_bytes or 0
-    units, largest = stretch.units, max(largest_size(step.equation) for step in stretch.steps)
+    units, largest = group.units, max(largest_size(step.equation) for step in group.steps)
     results = [cut.result for x, cut in body.results for _ in range(1 + (x in body.extremes))]
     axes = Axes(units, [axis for _, axis in body.operands], results)
     budget, element_bytes = min(max(allowed, LEAST_BYTES), _MOST_BYTES), _ELEMENT_BYTES[context.floating]
     least = min(units, max(1, units * LARGE // largest))
-    contestants = max(_contestants(step, context.floating) for step in stretch.steps)
+    contestants = max(_contestants(step, context.floating) for step in group.steps)
     most = min(units, units * budget // (_CONTESTANT_BYTES * contestants))
 
     def of_size(size: float, inner: int | None = None) -> Tiles:
@@ -85,7 +85,7 @@ def _fitting(plan: Plan, stretch: Stretch, body: Body, values: list[Value]) -> T
     @functools.cache
     def recorded(size: int, inner: int | None) -> Tiles:
         def record(context: Context, size: int, invariants: list[Value], cut: list[Value]) -> list[Value]:
-            program = Body(plan, stretch, size).program()
+            program = Body(plan, group, size).program()
             return lower(context.having(tile_bytes=inner), program, [*invariants, *cut])
 
         return Tiles(record, invariants, operands, axes, size)
@@ -109,7 +109,7 @@ def _fitting(plan: Plan, stretch: Stretch, body: Body, values: list[Value]) -> T
     return None if found.size >= units or (allowed > budget and whole <= allowed) else found
 
 
-def _contestants(step: Step, floating: bool) -> int:
+def _contestants(step: CutEquation, floating: bool) -> int:
     """In a tournament along the axis that is cut. A sum of floats holds one, for its largest exponent."""
     assert step.cut
     equation, combine = step.equation, step.cut.combine

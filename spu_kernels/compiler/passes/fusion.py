@@ -10,7 +10,7 @@ import numpy as np
 import scipy.special
 from numpy.polynomial import Polynomial
 
-from hal.functions.gates import Gate
+from hal.fixed.activations import Gate
 from spu_kernels.compiler import primitives
 from spu_kernels.compiler.ir import Kind, Program
 from spu_kernels.versions import Literal

@@ -80,7 +80,7 @@ def test_a_loop_keeps_its_meaning(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PARALLEL)
 def test_a_loop_too_large_for_memory_runs_in_parts(name, monkeypatch):
-    monkeypatch.setattr(parallel.Plan, "stride", 3)
+    monkeypatch.setattr(parallel.LoopPlan, "stride", 3)
     monkeypatch.setattr(stepping, "_UNROLLED_SIZE", 0)
     monkeypatch.setattr(stepping, "_STEPS_IN_A_ROLLED_BODY", 2)
     assert_matches_jax(PARALLEL[name], grid(1, 41, step=0.125))

@@ -52,7 +52,7 @@ def cummin(x: Value) -> Value:
 @_cumulative("cumlogsumexp")
 def cumlogsumexp(x: Value) -> Value:
     """Sums relative to the running maximum. With that known first, all exponentials run at once."""
-    may_be_infinite = x.format or any(map(math.isinf, x.huge))
+    may_be_infinite = x.format or any(map(math.isinf, x.sentinels))
 
     def ratio(low: Any, high: Any) -> Any:
         return jnp.exp(jnp.where(jnp.isinf(high), 0, low - high) if may_be_infinite else low - high)

@@ -12,11 +12,11 @@ from jax import lax
 
 import hal
 from hal import Value
+from hal.fixed import rounding
+from hal.fixed.powers import by_squaring
 from hal.floats import arithmetic, comparison, conversion, elementary, formulas
 from hal.floats.fields import number_of
 from hal.floats.rounding import rounded
-from hal.functions import rounding
-from hal.functions.powers import by_squaring
 from hal.integers.bitcasts import FloatFormat
 from hal.ops.routine import packed, unpacked
 from spu_kernels.compiler.arrays import format_of

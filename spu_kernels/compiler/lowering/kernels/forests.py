@@ -9,7 +9,7 @@ import hal
 from hal import Value
 from spu_kernels.compiler.lowering.in_jax import is_call_of
 from spu_kernels.compiler.lowering.interpreter import apply
-from spu_kernels.compiler.rules import SHORTCUTS
+from spu_kernels.compiler.rules import LIBRARY_KERNELS
 from spu_kernels.hlo import forest
 
 _WIDE = np.dtype(np.int64)
@@ -27,7 +27,7 @@ def _tests(
 ) -> list[Value] | None:
     if (x.ndim, keys.ndim, signs.ndim) != (2, 2, 3) or not is_call_of(forest.forest_tests, equation):
         return None
-    if x.is_secret and not (x.format or x.huge or rough.format):
+    if x.is_secret and not (x.format or x.sentinels or rough.format):
         return [_read(x, signs) <= rough]
     own, is_missing = apply(
         lambda x: (jnp.where(jnp.isnan(x), 0, forest.order_key(x.astype(np.float32))), jnp.isnan(x)), x
@@ -42,4 +42,4 @@ def _thresholds(equation: Any, rough: Value, keys: Value) -> list[Value] | None:
     return [rough] if is_fixed and is_call_of(forest.forest_thresholds, equation) else None
 
 
-SHORTCUTS["forest_tests"], SHORTCUTS["forest_thresholds"] = _tests, _thresholds
+LIBRARY_KERNELS["forest_tests"], LIBRARY_KERNELS["forest_thresholds"] = _tests, _thresholds

@@ -10,14 +10,14 @@ from jax import lax
 
 import hal
 from hal import Value, integers
-from hal.functions import rounding
+from hal.fixed import rounding
 from hal.integers import bitcasts
 from hal.integers.bitcasts import FloatFormat
 from spu_kernels.compiler.arrays import hal_dtype
 from spu_kernels.compiler.lowering.in_jax import is_call_of, lowered
 from spu_kernels.compiler.lowering.interpreter import unsupported
 from spu_kernels.compiler.lowering.kernels.elementwise import without_parameters
-from spu_kernels.compiler.rules import SHORTCUTS, rule
+from spu_kernels.compiler.rules import LIBRARY_KERNELS, rule
 
 _OPERATIONS: dict[str, Callable[..., Value]] = {
     "not": integers.bitwise_not,
@@ -58,8 +58,8 @@ def _by_positive_constant(function: Any, operation: Callable[..., Value]) -> Cal
     return shortcut
 
 
-SHORTCUTS["floor_divide"] = _by_positive_constant(jnp.floor_divide, integers.floor_divide)
-SHORTCUTS["remainder"] = _by_positive_constant(jnp.remainder, integers.modulo)
+LIBRARY_KERNELS["floor_divide"] = _by_positive_constant(jnp.floor_divide, integers.floor_divide)
+LIBRARY_KERNELS["remainder"] = _by_positive_constant(jnp.remainder, integers.modulo)
 
 
 @rule("round")

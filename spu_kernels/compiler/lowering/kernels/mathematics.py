@@ -7,48 +7,48 @@ from typing import Any
 import jax.numpy as jnp
 
 import hal
-from hal import Value, functions
-from hal.functions.gates import Gate, gated
+from hal import Value, fixed
+from hal.fixed.activations import Gate, gated
 from spu_kernels.compiler.arrays import is_complex
 from spu_kernels.compiler.lowering.in_jax import is_call_of
 from spu_kernels.compiler.lowering.kernels.elementwise import without_parameters
-from spu_kernels.compiler.rules import SHORTCUTS, rule
+from spu_kernels.compiler.rules import LIBRARY_KERNELS, rule
 
 _SAME_NAME = """
     sqrt rsqrt cbrt exp exp2 expm1 log log1p logistic erf erfc erf_inv lgamma digamma igamma igammac
     sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh
 """
 for _name in _SAME_NAME.split():
-    rule(_name)(without_parameters(getattr(functions, _name)))
-rule("pow")(without_parameters(functions.power))
-rule("square")(without_parameters(lambda x: functions.integer_power(x, 2)))
+    rule(_name)(without_parameters(getattr(fixed, _name)))
+rule("pow")(without_parameters(fixed.power))
+rule("square")(without_parameters(lambda x: fixed.integer_power(x, 2)))
 
 
 @rule("div")
 def divide(x: Value, y: Value, **_: Any) -> Value:
-    return hal.integers.divide(x, y) if x.is_integer else functions.divide(x, y)
+    return hal.integers.divide(x, y) if x.is_integer else fixed.divide(x, y)
 
 
 @rule("integer_pow")
 def integer_pow(x: Value, *, y: int, **_: Any) -> Value:
-    return functions.integer_power(x, y)
+    return fixed.integer_power(x, y)
 
 
 @rule("activation", takes_public=True)
 def activation(x: Value, product: Value, *, gate: Gate, **_: Any) -> Value:
-    fused = gated(x, gate) if x.is_secret and not (x.format or x.huge) else None
+    fused = gated(x, gate) if x.is_secret and not (x.format or x.sentinels) else None
     return product if fused is None else fused
 
 
 @rule("bounded", takes_public=True)
 def bounded(x: Value, *, low: float, high: float, if_finite: bool, **_: Any) -> Value:
-    if not x.is_secret or x.format or (if_finite and (x.zero_is_exact or any(map(math.isinf, x.huge)))):
+    if not x.is_secret or x.format or (if_finite and (x.zero_is_exact or any(map(math.isinf, x.sentinels)))):
         return x
     if low > 0:
-        return x if x.huge else hal.assume(x, low, x.bounds[1] / 2**x.scale)
-    if x.huge:
-        x = hal.levels.with_marks(
-            x, {level: mark for level, mark in hal.levels.marks(x).items() if level <= high}
+        return x if x.sentinels else hal.assume(x, low, x.bounds[1] / 2**x.scale)
+    if x.sentinels:
+        x = hal.infinities.with_marks(
+            x, {sentinel: mark for sentinel, mark in hal.infinities.marks(x).items() if sentinel <= high}
         )
     return replace(x, bounds=(x.bounds[0], round(high * 2**x.scale)))
 
@@ -62,7 +62,7 @@ def _logaddexp(equation: Any, *operands: Value) -> list[Value] | None:
         return None  # under vmap, axes need not line up from the right
     if equation.primitive.name != "custom_jvp_call" and not is_call_of(jnp.logaddexp, equation):
         return None
-    return [functions.logaddexp(*(hal.cast(x, hal.REAL) for x in operands))]
+    return [fixed.logaddexp(*(hal.cast(x, hal.REAL) for x in operands))]
 
 
-SHORTCUTS["logaddexp"] = SHORTCUTS["jax.logaddexp"] = _logaddexp
+LIBRARY_KERNELS["logaddexp"] = LIBRARY_KERNELS["jax.logaddexp"] = _logaddexp

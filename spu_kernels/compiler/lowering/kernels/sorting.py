@@ -13,7 +13,7 @@ import hal
 from hal import Value
 from spu_kernels.compiler.arrays import hal_dtype, is_complex
 from spu_kernels.compiler.lowering.in_jax import is_call_of
-from spu_kernels.compiler.rules import SHORTCUTS, rule
+from spu_kernels.compiler.rules import LIBRARY_KERNELS, rule
 
 
 def _as_rows(x: Value, axis: int) -> Value:
@@ -77,4 +77,4 @@ def searchsorted(equation: Any, *operands: Value) -> list[Value] | None:
     return [hal.cast(hal.reshape(counts, queries.shape), equation.outvars[0].aval.dtype)]
 
 
-SHORTCUTS["searchsorted"] = searchsorted
+LIBRARY_KERNELS["searchsorted"] = searchsorted

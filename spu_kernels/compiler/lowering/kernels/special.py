@@ -12,7 +12,7 @@ from spu_kernels.compiler.arrays import is_complex
 from spu_kernels.compiler.jaxprs import primitives_of
 from spu_kernels.compiler.lowering.in_jax import lowered
 from spu_kernels.compiler.lowering.interpreter import apply_typed
-from spu_kernels.compiler.rules import SHORTCUTS, rule
+from spu_kernels.compiler.rules import LIBRARY_KERNELS, rule
 
 _ANGLES = (np.arange(12) + 0.5) * np.pi / 12
 _ASYMPTOTIC_FROM = 16.0  # from here four terms of the series are good to about 2^-18
@@ -125,4 +125,4 @@ for _name, _function in {
     "dawsn": _dawson,
     "fresnel": _fresnel,
 }.items():
-    SHORTCUTS[f"jax.{_name}"] = _instead_of_jaxs(_function)
+    LIBRARY_KERNELS[f"jax.{_name}"] = _instead_of_jaxs(_function)

@@ -17,16 +17,16 @@ from spu_kernels.versions import Literal
 
 
 @dataclass(eq=False)
-class Node:
+class BodyNode:
     """An argument, a constant, or one result of an equation."""
 
     aval: Any
-    sources: frozenset["Node"] = frozenset()  # the arguments that it depends on
+    sources: frozenset["BodyNode"] = frozenset()  # the arguments that it depends on
     equation: Any = None
-    operands: Sequence["Node"] = ()
-    results: Sequence["Node"] = ()  # of the same equation
+    operands: Sequence["BodyNode"] = ()
+    results: Sequence["BodyNode"] = ()  # of the same equation
     constant: Any = None
-    readers: set["Node"] = field(default_factory=set)
+    readers: set["BodyNode"] = field(default_factory=set)
 
     @property
     def name(self) -> str:
@@ -45,8 +45,8 @@ class Node:
         return jax.ShapeDtypeStruct((*steps, *self.aval.shape), self.aval.dtype)
 
 
-def argument(aval: Any) -> Node:
-    node = Node(aval)
+def argument(aval: Any) -> BodyNode:
+    node = BodyNode(aval)
     node.sources = frozenset({node})
     return node
 
@@ -64,13 +64,13 @@ class Nodes:
     """Equal constants, and equations that repeat one another, become one node."""
 
     def __init__(self) -> None:
-        self._known: dict[Any, Sequence[Node]] = {}
+        self._known: dict[Any, Sequence[BodyNode]] = {}
 
-    def of(self, program: Program, arguments: Sequence[Node]) -> list[Node]:
+    def of(self, program: Program, arguments: Sequence[BodyNode]) -> list[BodyNode]:
         nodes = dict(zip(program.arguments, arguments, strict=True))
         nodes.update((x, self._constant(x.aval, value)) for x, value in program.constants.items())
 
-        def read(atom: Any) -> Node:
+        def read(atom: Any) -> BodyNode:
             return self._constant(atom.aval, atom.val) if isinstance(atom, Literal) else nodes[atom]
 
         for equation in program.equations:
@@ -80,15 +80,15 @@ class Nodes:
             )
         return list(map(read, program.results))
 
-    def _constant(self, aval: Any, value: Any) -> Node:
-        node = Node(aval, constant=value)
+    def _constant(self, aval: Any, value: Any) -> BodyNode:
+        node = BodyNode(aval, constant=value)
         node.results = [node]
         return self._known.setdefault((aval.dtype, id(value) if aval.shape else repr(value)), [node])[0]
 
-    def _apply(self, equation: Any, operands: list[Node]) -> Sequence[Node]:
-        sources: frozenset[Node] = frozenset().union(*(operand.sources for operand in operands))
-        results: list[Node] = []
-        results += [Node(each.aval, sources, equation, operands, results) for each in equation.outvars]
+    def _apply(self, equation: Any, operands: list[BodyNode]) -> Sequence[BodyNode]:
+        sources: frozenset[BodyNode] = frozenset().union(*(operand.sources for operand in operands))
+        results: list[BodyNode] = []
+        results += [BodyNode(each.aval, sources, equation, operands, results) for each in equation.outvars]
         with contextlib.suppress(TypeError):  # some parameters cannot be hashed
             results = list(
                 self._known.setdefault((equation.primitive, *operands, *equation.params.items()), results)
@@ -98,7 +98,7 @@ class Nodes:
         return results
 
 
-def needed(wanted: Iterable[Node], known: Iterable[Node] = ()) -> list[Node]:
+def needed(wanted: Iterable[BodyNode], known: Iterable[BodyNode] = ()) -> list[BodyNode]:
     """What must be computed to get from the known nodes to the wanted ones, operands first."""
     order, seen = [], set(known)
     pending = [(node, False) for node in wanted]
@@ -112,7 +112,7 @@ def needed(wanted: Iterable[Node], known: Iterable[Node] = ()) -> list[Node]:
     return order
 
 
-def compute(wanted: Sequence[Node], arrays: dict[Node, Any]) -> list[Any]:
+def compute(wanted: Sequence[BodyNode], arrays: dict[BodyNode, Any]) -> list[Any]:
     """In plain JAX, from the arrays of some arguments."""
     for node in needed(wanted, arrays):
         if node not in arrays:
@@ -123,16 +123,16 @@ def compute(wanted: Sequence[Node], arrays: dict[Node, Any]) -> list[Any]:
 class AllSteps:
     """Evaluates nodes for `count` steps at once. What varies has a first axis of that length."""
 
-    def __init__(self, context: Context, count: int, invariants: dict[Node, Value]) -> None:
+    def __init__(self, context: Context, count: int, invariants: dict[BodyNode, Value]) -> None:
         self.context, self.count = context, count
         self._values = dict(invariants)
-        self._varying: set[Node] = set()
+        self._varying: set[BodyNode] = set()
 
-    def provide(self, node: Node, rows: Value) -> None:
+    def provide(self, node: BodyNode, rows: Value) -> None:
         self._values[node] = rows
         self._varying.add(node)
 
-    def rows(self, wanted: Node) -> Value:
+    def rows(self, wanted: BodyNode) -> Value:
         if wanted not in self._values:
             self._evaluate(wanted)
         if wanted in self._varying:
@@ -140,7 +140,7 @@ class AllSteps:
         repeat = functools.partial(jax.lax.broadcast, sizes=(self.count,))
         return apply_typed(self.context, repeat, [wanted.example()], [self._values[wanted]])[0]
 
-    def _evaluate(self, wanted: Node) -> None:
+    def _evaluate(self, wanted: BodyNode) -> None:
         """As one program, so that the passes see its patterns. What other nodes read is kept."""
         nodes = needed([wanted], self._values)
         given = list(dict.fromkeys(x for node in nodes for x in node.operands if x in self._values))
@@ -150,7 +150,7 @@ class AllSteps:
                 self._varying.add(node)
         kept = [node for node in nodes if node is wanted or not node.readers <= inside]
 
-        def axes(nodes: Sequence[Node]) -> list[int | None]:
+        def axes(nodes: Sequence[BodyNode]) -> list[int | None]:
             return [0 if node in self._varying else None for node in nodes]
 
         def one_step(arrays: Sequence[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from hal.ops.logic import uniform
 from protocols.runtime import Shape
 from spu_kernels.compiler.lowering.interpreter import apply, apply_to_factors
 from spu_kernels.compiler.lowering.kernels.scatter import combine_at
-from spu_kernels.compiler.lowering.loops.body import AllSteps, Node
+from spu_kernels.compiler.lowering.loops.body import AllSteps, BodyNode
 from spu_kernels.compiler.lowering.loops.operations import REPLACE, Operation
 from spu_kernels.compiler.lowering.loops.patterns import Change, Chosen, Combined, Fold, Fresh, Update
 from spu_kernels.hlo.reduction import tree_reduce
@@ -28,7 +28,7 @@ class _Effects(NamedTuple):
     terms: Value
 
 
-def _terms(steps: AllSteps, node: Node, shape: Shape) -> Value:
+def _terms(steps: AllSteps, node: BodyNode, shape: Shape) -> Value:
     """The node at every step, broadcast as an operand of that shape is."""
     rows = hal.reshape(steps.rows(node), [steps.count, *(node.aval.shape or [1] * len(shape))])
     return hal.broadcast_to(rows, (steps.count, *shape))

@@ -18,7 +18,7 @@ from spu_kernels.compiler.lowering.interpreter import apply_typed
 from spu_kernels.compiler.lowering.loops import folds
 from spu_kernels.compiler.lowering.loops.body import (
     AllSteps,
-    Node,
+    BodyNode,
     Nodes,
     argument,
     compute,
@@ -34,7 +34,7 @@ _PUBLIC_DISCOUNT = 32  # a secret element's shares, masks and circuits take abou
 _NOT_BATCHED = {"cond", "while", "rng_bit_generator"}
 
 
-def _can_be_batched(node: Node) -> bool:
+def _can_be_batched(node: BodyNode) -> bool:
     if not node.equation:
         return True
     has_other_generator = any("rbg" in str(operand.aval.dtype) for operand in node.operands)
@@ -53,7 +53,7 @@ class Loop:
         self.next = dict(zip(arguments[invariant_count:], results[:carry_count]))
         self.outputs = results[carry_count:]
 
-    def closed_carry(self, allowed: set[Node]) -> list[Node]:
+    def closed_carry(self, allowed: set[BodyNode]) -> list[BodyNode]:
         """The part of the carry that depends on nothing but allowed arguments, however many steps are run."""
         while spoilt := {
             value for value in allowed & set(self.next) if not self.next[value].sources <= allowed
@@ -61,7 +61,7 @@ class Loop:
             allowed = allowed - spoilt
         return [value for value in self.next if value in allowed]
 
-    def is_counter(self, value: Node) -> bool:
+    def is_counter(self, value: BodyNode) -> bool:
         """Whether it is a signed integer that each step raises by one."""
         result = self.next[value]
         others = [operand for operand in result.operands if operand is not value]
@@ -84,7 +84,7 @@ class Loop:
             return None
 
         def count(*arrays: Any) -> Any:
-            def at(wanted: Sequence[Node], current: Any) -> list[Any]:
+            def at(wanted: Sequence[BodyNode], current: Any) -> list[Any]:
                 return compute(wanted, dict(zip([*fixed, *state], [*arrays[: len(fixed)], *current])))
 
             return lax.while_loop(
@@ -100,7 +100,7 @@ class Loop:
         return int(length.data)
 
 
-class Plan:
+class LoopPlan:
     """For a loop's operands: what is public, and an order in which to work out the rest of the carry."""
 
     def __init__(self, loop: Loop, operands: Values) -> None:
@@ -109,7 +109,7 @@ class Plan:
         public = {node for node, x in zip(arguments, operands) if not x.is_secret}
         self._public_carry = loop.closed_carry(public)
         self._public_fixed = [node for node in arguments if node in public and node not in loop.next]
-        self._patterns: dict[Node, Fold | Update | Ranges] = {}
+        self._patterns: dict[BodyNode, Fold | Update | Ranges] = {}
         self.is_possible = self._find_order()
 
     def _find_order(self) -> bool:
@@ -138,11 +138,11 @@ class Plan:
         return all(map(_can_be_batched, needed(self._wanted)))
 
     @property
-    def _wanted(self) -> list[Node]:
+    def _wanted(self) -> list[BodyNode]:
         return [*self._loop.outputs, *(node for each in self._patterns.values() for node in each.inputs)]
 
     @property
-    def _observed(self) -> frozenset[Node]:
+    def _observed(self) -> frozenset[BodyNode]:
         """The arguments whose value is needed at every step."""
         return frozenset().union(*(node.sources for node in self._wanted))
 
@@ -185,7 +185,7 @@ class Plan:
                         steps.provide(loop.next[value], after)
         return [values[value] for value in loop.next], list(map(steps.rows, loop.outputs))
 
-    def _run_ahead(self, steps: AllSteps, values: dict[Node, Value]) -> None:
+    def _run_ahead(self, steps: AllSteps, values: dict[BodyNode, Value]) -> None:
         """Provides the public carry at every step, and puts its last values in place of the first."""
         loop, state = self._loop, self._public_carry
         if not state:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from spu_kernels.compiler.arrays import is_complex, is_key, is_narrow
-from spu_kernels.compiler.lowering.loops.body import Node
+from spu_kernels.compiler.lowering.loops.body import BodyNode
 from spu_kernels.compiler.lowering.loops.operations import KNOWN, REPLACE, Operation
 from spu_kernels.hlo.primitives import elementwise
 
@@ -22,17 +22,17 @@ class Unchanged(NamedTuple):
 
 
 class Fresh(NamedTuple):
-    term: Node
+    term: BodyNode
 
 
 class Combined(NamedTuple):
     earlier: "Change"
-    term: Node
+    term: BodyNode
     shape: tuple[int, ...]  # that the term is broadcast to
 
 
 class Chosen(NamedTuple):
-    predicate: Node
+    predicate: BodyNode
     on_false: "Change"
     on_true: "Change"
 
@@ -43,24 +43,24 @@ Change = Unchanged | Fresh | Combined | Chosen
 class Fold(NamedTuple):
     operation: Operation
     change: Change
-    inputs: list[Node]  # its terms and predicates
+    inputs: list[BodyNode]  # its terms and predicates
 
 
 class Place(NamedTuple):
     """One position along some axes, and all along the others."""
 
-    starts: dict[int, Node]
+    starts: dict[int, BodyNode]
     clips: bool  # otherwise a position that is out of range is dropped
 
 
 class Update(NamedTuple):
     operation: Operation
     place: Place
-    term: Node
+    term: BodyNode
     shape: tuple[int, ...]
 
     @property
-    def inputs(self) -> list[Node]:
+    def inputs(self) -> list[BodyNode]:
         return [self.term, *self.place.starts.values()]
 
 
@@ -68,7 +68,7 @@ class _Mismatch(Exception):
     pass
 
 
-def _unshaped(node: Node) -> Node:
+def _unshaped(node: BodyNode) -> BodyNode:
     """Looks through steps that keep the elements and their order."""
     while node.name in ("reshape", "squeeze", "broadcast_in_dim", "copy"):
         parameters = node.equation.params
@@ -79,7 +79,7 @@ def _unshaped(node: Node) -> Node:
     return node
 
 
-def copied_from(node: Node) -> tuple[Node, np.ndarray]:
+def copied_from(node: BodyNode) -> tuple[BodyNode, np.ndarray]:
     """What a node is a reshaped or broadcast copy of, and where in that each element is."""
     inner = _unshaped(node)
     if inner.name != "broadcast_in_dim":
@@ -93,13 +93,13 @@ def copied_from(node: Node) -> tuple[Node, np.ndarray]:
     )
 
 
-def _are_same(x: Node, y: Node) -> bool:
+def _are_same(x: BodyNode, y: BodyNode) -> bool:
     """Once they are broadcast against each other."""
     (x_origin, x_positions), (y_origin, y_positions) = copied_from(x), copied_from(y)
     return x_origin is y_origin and bool(np.all(x_positions == y_positions))
 
 
-def _place(table: Node, sizes: Any, starts: dict[int, Node], clips: bool) -> Place:
+def _place(table: BodyNode, sizes: Any, starts: dict[int, BodyNode], clips: bool) -> Place:
     """From a window of the given sizes, and where it starts."""
     shape = table.aval.shape
     indexed = [
@@ -110,7 +110,7 @@ def _place(table: Node, sizes: Any, starts: dict[int, Node], clips: bool) -> Pla
     return Place({axis: _unshaped(starts[axis]) for axis in indexed}, clips)
 
 
-def _starts(vector: Node, axes: Any) -> dict[int, Node]:
+def _starts(vector: BodyNode, axes: Any) -> dict[int, BodyNode]:
     """The scalars that an index vector was joined from."""
     joined = _unshaped(vector)
     scalars = joined.operands if joined.name in ("concatenate", "stack") else [joined]
@@ -119,7 +119,7 @@ def _starts(vector: Node, axes: Any) -> dict[int, Node]:
     return dict(zip(map(int, axes), scalars))
 
 
-def _read(node: Node) -> Place:
+def _read(node: BodyNode) -> Place:
     table, parameters = node.operands[0], node.equation.params
     if node.name == "dynamic_slice":
         return _place(table, parameters["slice_sizes"], dict(enumerate(node.operands[1:])), True)
@@ -129,7 +129,7 @@ def _read(node: Node) -> Place:
     )
 
 
-def _written(node: Node) -> tuple[Place, Node]:
+def _written(node: BodyNode) -> tuple[Place, BodyNode]:
     """Where an equation writes into its first operand, and what."""
     table, parameters = node.operands[0], node.equation.params
     if node.name == "dynamic_update_slice":
@@ -144,23 +144,23 @@ def _written(node: Node) -> tuple[Place, Node]:
 class _Parser:
     """Of how a node follows from `value`, or from its row at `place`."""
 
-    def __init__(self, value: Node, place: Place | None = None) -> None:
+    def __init__(self, value: BodyNode, place: Place | None = None) -> None:
         self._value, self._place = value, place
         self._kind: Any = None
         self._visits = 0
         self.operation = REPLACE
-        self.inputs: list[Node] = []
+        self.inputs: list[BodyNode] = []
 
-    def _is_free(self, node: Node) -> bool:
+    def _is_free(self, node: BodyNode) -> bool:
         return self._value not in node.sources
 
-    def _input(self, node: Node) -> Node:
+    def _input(self, node: BodyNode) -> BodyNode:
         if not self._is_free(node):
             raise _Mismatch
         self.inputs.append(node)
         return node
 
-    def change(self, node: Node) -> Change:
+    def change(self, node: BodyNode) -> Change:
         self._visits += 1
         if self._visits > _MAX_VISITS:
             raise _Mismatch
@@ -184,7 +184,7 @@ class _Parser:
         takes_larger = (test.name in ("gt", "ge")) == (first is on_true)
         return self._combined(node, "max" if takes_larger else "min", on_false, on_true)
 
-    def _is_the_value(self, node: Node) -> bool:
+    def _is_the_value(self, node: BodyNode) -> bool:
         if self._place is None:
             return node is self._value
         if node.name not in ("dynamic_slice", "gather") or node.operands[0] is not self._value:
@@ -192,7 +192,7 @@ class _Parser:
         place = _read(node)
         return place.starts == self._place.starts and place.clips >= self._place.clips
 
-    def _combined(self, node: Node, name: str, left: Node, right: Node) -> Change:
+    def _combined(self, node: BodyNode, name: str, left: BodyNode, right: BodyNode) -> Change:
         promised = node.equation.params["jaxpr"] if name == "associative" else None
         if not promised and self._is_free(left):
             left, right = right, left
@@ -210,7 +210,7 @@ class _Parser:
 _SCATTERS = {"scatter-add": "add", "scatter-mul": "mul", "scatter-max": "max", "scatter-min": "min"}
 
 
-def _update(value: Node, result: Node) -> Update:
+def _update(value: BodyNode, result: BodyNode) -> Update:
     if result.operands[0] is not value or (
         result.name == "scatter" and result.equation.params["update_jaxpr"]
     ):
@@ -232,7 +232,7 @@ def _update(value: Node, result: Node) -> Update:
     raise _Mismatch
 
 
-def recognise(value: Node, result: Node) -> Fold | Update | None:
+def recognise(value: BodyNode, result: BodyNode) -> Fold | Update | None:
     """How `result`, which the next step takes for `value`, comes about."""
     if any(test(value.aval.dtype) for test in (is_key, is_complex, is_narrow)) or not value.aval.size:
         return None

@@ -12,7 +12,7 @@ import numpy as np
 import hal
 from hal import Value
 from spu_kernels.compiler.lowering.interpreter import apply
-from spu_kernels.compiler.lowering.loops.body import AllSteps, Node
+from spu_kernels.compiler.lowering.loops.body import AllSteps, BodyNode
 from spu_kernels.compiler.lowering.loops.folds import combine_rows, segmented
 from spu_kernels.compiler.lowering.loops.operations import Operation
 from spu_kernels.compiler.lowering.loops.patterns import Chosen, Combined, Fold, Unchanged, copied_from
@@ -24,18 +24,18 @@ class Ranges(NamedTuple):
     """The term is taken in at each step whose counter is strictly between two limits."""
 
     operation: Operation
-    counter: Node
-    after: Node
-    before: Node
-    term: Node
+    counter: BodyNode
+    after: BodyNode
+    before: BodyNode
+    term: BodyNode
     cells: np.ndarray  # for each element of the value, its place in [range, element of the term]
 
     @property
-    def inputs(self) -> list[Node]:
+    def inputs(self) -> list[BodyNode]:
         return [self.after, self.before, self.term]
 
 
-def as_ranges(fold: Fold, counters: set[Node], invariants: set[Node]) -> Ranges | None:
+def as_ranges(fold: Fold, counters: set[BodyNode], invariants: set[BodyNode]) -> Ranges | None:
     change = fold.change
     if not (isinstance(change, Chosen) and isinstance(change.on_false, Unchanged)):
         return None

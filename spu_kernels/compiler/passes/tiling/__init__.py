@@ -7,16 +7,16 @@ from typing import Any
 from spu_kernels.compiler.ir import Program
 from spu_kernels.compiler.jaxprs import variables
 from spu_kernels.compiler.passes.tiling.bodies import Body
-from spu_kernels.compiler.passes.tiling.groups import Plan
+from spu_kernels.compiler.passes.tiling.groups import TilePlan
 from spu_kernels.versions import Primitive
 
-# tiles(*invariants, *operands, plan=, stretch=) gives the results of that group, as its `Body` lists them.
+# tiles(*invariants, *operands, plan=, group=) gives the results of that group, as its `Body` lists them.
 _tiles = Primitive("tiles")
 _tiles.multiple_results = True
 
 
 def split_into_tiles(program: Program) -> Program:
-    plan, equations, made = Plan(program), list[Any](), set[Any]()
+    plan, equations, made = TilePlan(program), list[Any](), set[Any]()
 
     def need(atoms: Sequence[Any]) -> None:
         for x in variables(atoms):
@@ -28,17 +28,17 @@ def split_into_tiles(program: Program) -> Program:
         equations.append(equation)
         made.update(equation.outvars)
 
-    for whole, stretches in plan.levels:
+    for whole, groups in plan.levels:
         for equation in whole:
             add(equation)
-        for stretch in stretches:
-            body = Body(plan, stretch, stretch.units)
+        for group in groups:
+            body = Body(plan, group, group.units)
             add(
-                stretch.steps[0].equation.replace(
+                group.steps[0].equation.replace(
                     primitive=_tiles,
                     invars=[*body.invariants, *(x for x, _ in body.operands)],
                     outvars=[x for x, _ in body.results],
-                    params={"plan": plan, "stretch": stretch},
+                    params={"plan": plan, "group": group},
                 )
             )
     need(program.results)

@@ -1,4 +1,4 @@
-"""A stretch as a jaxpr for one tile."""
+"""A group as a jaxpr for one tile."""
 
 import math
 from fractions import Fraction
@@ -9,23 +9,23 @@ import jax.numpy as jnp
 
 from spu_kernels.compiler.ir import Program
 from spu_kernels.compiler.passes.tiling.cuts import Cut, cuts, lengths, resized, resized_variable
-from spu_kernels.compiler.passes.tiling.groups import Plan, Stretch
+from spu_kernels.compiler.passes.tiling.groups import FusionGroup, TilePlan
 from spu_kernels.versions import Literal
 
 
 class Body:
-    """The equations for a part of a stretch, and the values from outside that they read."""
+    """The equations for a part of a group, and the values from outside that they read."""
 
-    def __init__(self, plan: Plan, stretch: Stretch, size: int) -> None:
-        self._plan, self.units, self._part = plan, stretch.units, Fraction(size, stretch.units)
+    def __init__(self, plan: TilePlan, group: FusionGroup, size: int) -> None:
+        self._plan, self.units, self._part = plan, group.units, Fraction(size, group.units)
         self._twins: dict[tuple[Any, int | None], Any] = {}  # by variable and axis
         self.equations: list[Any] = []
         self.invariants: list[Any] = []
         self.operands: list[tuple[Any, int]] = []
         self.results: list[tuple[Any, Cut]] = []
         self.extremes: dict[Any, tuple[Any, Any]] = {}  # for each position: its operand, and the value there
-        needed = set(plan.needed_beyond([step.equation for step in stretch.steps]))
-        for step in stretch.steps:
+        needed = set(plan.needed_beyond([step.equation for step in group.steps]))
+        for step in group.steps:
             assert step.cut
             self._add(step.equation, step.cut)
             self.results += [(x, step.cut) for x in step.equation.outvars if x in needed]

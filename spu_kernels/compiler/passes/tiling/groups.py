@@ -20,25 +20,25 @@ _SHORTER = 16  # an axis that a later equation is cut along is followed, if it i
 
 
 @dataclass(eq=False)
-class Step:
+class CutEquation:
     equation: Any
     cut: Cut | None = None
     level: int = 0
 
 
 @dataclass(eq=False)
-class Stretch:
-    steps: list[Step] = field(default_factory=list)
+class FusionGroup:
+    steps: list[CutEquation] = field(default_factory=list)
     units: int = 0  # the greatest common divisor of the lengths that are cut
 
 
-class Plan:
-    """`levels` has the equations to run whole and then the stretches, for each level in turn."""
+class TilePlan:
+    """`levels` has the equations to run whole and then the groups, for each level in turn."""
 
     def __init__(self, program: Program) -> None:
-        self.program, self._steps = program, list(map(Step, program.equations))
+        self.program, self._steps = program, list(map(CutEquation, program.equations))
         self._makers = {x: step for step in self._steps for x in step.equation.outvars}
-        # What only moves whole values about belongs to no one stretch: each cuts it as it needs.
+        # What only moves whole values about belongs to no one group: each cuts it as it needs.
         self.moves: dict[Any, Any] = {}
         self._choose_cuts()
         self._assign_levels()
@@ -79,11 +79,11 @@ class Plan:
         return best if best and merit(best) and not is_empty else None
 
     def _axis(self, variable: Any) -> int | None:
-        """Along which a stretch makes it."""
+        """Along which a group makes it."""
         maker = self._makers.get(variable)
         return maker.cut.result if maker and maker.cut else None
 
-    def _sources(self, step: Step) -> list[tuple[Step, bool]]:
+    def _sources(self, step: CutEquation) -> list[tuple[CutEquation, bool]]:
         """The maker of each operand, and whether it can hand that over tile by tile."""
         axes = step.cut.operands if step.cut else [None] * len(step.equation.invars)
         return [
@@ -100,7 +100,7 @@ class Plan:
             step.level = max(waits, default=0)
             if keeps_its_place(step.equation):
                 step.level = latest_in_place = max(step.level, latest_in_place)
-        deadlines: dict[Step, int] = {}
+        deadlines: dict[CutEquation, int] = {}
         for step in reversed(self._steps):
             if step.cut and step.cut.result is not None:
                 step.level = deadlines.get(step, step.level)
@@ -118,7 +118,7 @@ class Plan:
                 )
         return units
 
-    def _group(self) -> list[tuple[list[Any], list[Stretch]]]:
+    def _group(self) -> list[tuple[list[Any], list[FusionGroup]]]:
         from scipy.cluster.hierarchy import DisjointSet  # slow to load, and most programs need no tiles
 
         cut = [step for step in self._steps if step.cut]
@@ -127,7 +127,7 @@ class Plan:
             for maker, by_tile in self._sources(step):
                 if by_tile and maker.level == step.level:
                     linked.merge(maker, step)
-        units: dict[Step, int] = defaultdict(int)
+        units: dict[CutEquation, int] = defaultdict(int)
         for step in cut:
             assert step.cut
             units[linked[step]] = math.gcd(units[linked[step]], *lengths(step.equation, step.cut))
@@ -136,15 +136,15 @@ class Plan:
             for atom, axis in zip(step.equation.invars, step.cut.operands):
                 units[linked[step]] = self._units_through_moves(atom, axis, units[linked[step]])
         whole: dict[int, list[Any]] = defaultdict(list)
-        stretches: dict[int, dict[int, Stretch]] = defaultdict(dict)  # those of one length share their tiles
+        groups: dict[int, dict[int, FusionGroup]] = defaultdict(dict)  # those of one length share their tiles
         for step in self._steps:
             if step.cut:
                 own = units[linked[step]]
-                stretches[step.level].setdefault(own, Stretch([], own)).steps.append(step)
+                groups[step.level].setdefault(own, FusionGroup([], own)).steps.append(step)
             elif not (step.equation.outvars and step.equation.outvars[0] in self.moves):
                 whole[step.level].append(step.equation)
         count = 1 + max(step.level for step in self._steps) if cut else 0
-        return [(whole[level], list(stretches[level].values())) for level in range(count)]
+        return [(whole[level], list(groups[level].values())) for level in range(count)]
 
 
 def largest_size(equation: Any) -> int:

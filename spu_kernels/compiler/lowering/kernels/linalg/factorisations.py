@@ -12,14 +12,14 @@ import numpy as np
 
 import hal
 from hal import Value
+from hal.fixed import angles, scaling
 from hal.floats.conversion import as_fixed
-from hal.functions import angles, scaling
 from spu_kernels.compiler.arrays import is_complex
 from spu_kernels.compiler.ir import flatten
 from spu_kernels.compiler.jaxprs import primitives_of
 from spu_kernels.compiler.lowering.interpreter import apply, apply_typed, lower, unsupported
 from spu_kernels.compiler.lowering.kernels.linalg import reflections, rotations
-from spu_kernels.compiler.rules import SHORTCUTS, rule
+from spu_kernels.compiler.rules import LIBRARY_KERNELS, rule
 from spu_kernels.hlo.primitives import floating
 
 _NORM_BITS = 3  # reflections and rotations take norms of up to 8
@@ -193,4 +193,4 @@ def _by_inverting_singular_values(equation: Any, *operands: Value) -> list[Value
     return list(map(as_fixed, lower(context, replace(program, equations=equations, kinds={}), operands)))
 
 
-SHORTCUTS["_lstsq"] = SHORTCUTS["_pinv"] = SHORTCUTS["pinv"] = _by_inverting_singular_values
+LIBRARY_KERNELS["_lstsq"] = LIBRARY_KERNELS["_pinv"] = LIBRARY_KERNELS["pinv"] = _by_inverting_singular_values

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from hal import Value
-from hal.functions import angles
+from hal.fixed import angles
 from spu_kernels.compiler.rules import rule
 from spu_kernels.versions import Primitive
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from hal import ops
 from hal.core import BOOL, REAL, Context, Value, assume, check, evaluate_public, secret, to_secret
-from hal.functions.curves import accuracy, evaluate, inner_scale
-from hal.functions.fitting import Curve
-from hal.functions.limbs import magnitude, rounded_to, times_entries
+from hal.fixed.curves import accuracy, evaluate, inner_scale
+from hal.fixed.fitting import Curve
+from hal.fixed.limbs import magnitude, rounded_to, times_entries
 from hal.ops import infinity
 from protocols.interface import Secret
 

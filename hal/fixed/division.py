@@ -13,11 +13,11 @@ from dataclasses import replace
 import numpy as np
 
 from hal import ops
-from hal.core import REAL, Context, Value, assume, check, levels, public, ring_constant, secret, to_secret
-from hal.functions.curves import accuracy, error_of, evaluate
-from hal.functions.fitting import Curve
-from hal.functions.limbs import digits, half_ring, magnitude, rounded_to, sole_constant, times_entries
-from hal.functions.mantissas import normalise, power_curve, root
+from hal.core import REAL, Context, Value, assume, check, infinities, public, ring_constant, secret, to_secret
+from hal.fixed.curves import accuracy, error_of, evaluate
+from hal.fixed.fitting import Curve
+from hal.fixed.limbs import digits, half_ring, magnitude, rounded_to, sole_constant, times_entries
+from hal.fixed.mantissas import normalise, power_curve, root
 from hal.ops import infinity
 from protocols.runtime import compact
 
@@ -33,20 +33,20 @@ def divide(x: Value, y: Value) -> Value:
     if not y.is_secret:
         return ops.divide_by_public(x, y)
     result = _divide(check.unobserved(x), check.unobserved(y))
-    model = check.by_lane(check.typed(np.divide, [REAL, REAL]))
+    model = check.by_component(check.typed(np.divide, [REAL, REAL]))
     return check.observe(result, model, ops.broadcast(x, y), ZERO_DIVISOR)
 
 
 def _divide(x: Value, y: Value) -> Value:
     context, shape = x.context, np.broadcast_shapes(x.shape, y.shape)
-    if y.huge or x.huge:
-        return _divide_levels(x, y)
+    if y.sentinels or x.sentinels:
+        return _divide_sentinels(x, y)
     numerator = sole_constant(x)
     if numerator and abs(math.frexp(numerator)[0]) == 0.5 and abs(numerator) <= context.settings.limit(0):
         return ops.broadcast_to(root(y, -1, parity=-1, factor=numerator), shape)
     x = _precise_constant(x) if x.is_constant else check.unobserved(to_secret(x))
-    if x.huge:
-        return _divide_levels(x, y)
+    if x.sentinels:
+        return _divide_sentinels(x, y)
     if _is_share_of_a_whole(x, y):
         return _share(x, y)
     saved = (
@@ -78,16 +78,16 @@ def _share(x: Value, y: Value) -> Value:
     return assume(rounded_to(ops.product(x, inverse)), 0, 1.01 * math.ldexp(x.bounds[1], -x.scale) / low)
 
 
-def _divide_levels(x: Value, y: Value) -> Value:
-    """A level over a finite number keeps its size."""
+def _divide_sentinels(x: Value, y: Value) -> Value:
+    """A sentinel over a finite number keeps its size."""
     if x.is_constant:  # its finite elements keep their precision
-        rest = _divide(ops.select(infinity.anywhere(x), 0.0, x), levels.finite(y))
+        rest = _divide(ops.select(infinity.anywhere(x), 0.0, x), infinities.finite(y))
     else:
-        rest = _divide(levels.finite(x), levels.finite(y))
+        rest = _divide(infinities.finite(x), infinities.finite(y))
     cases, in_x, in_y = infinity.meetings(x, y, np.divide)
-    for mark, level in in_x:
-        cases += [(mark & (y >= 0), level), (mark & (y < 0), -level)]
-    return infinity.join(rest, [*cases, *((mark, 0.0) for mark, _ in in_y)], x.huge)
+    for mark, sentinel in in_x:
+        cases += [(mark & (y >= 0), sentinel), (mark & (y < 0), -sentinel)]
+    return infinity.join(rest, [*cases, *((mark, 0.0) for mark, _ in in_y)], x.sentinels)
 
 
 def _precise_constant(x: Value) -> Value:

@@ -9,11 +9,11 @@ import numpy as np
 import scipy.special
 
 from hal import ops
-from hal.core import REAL, Value, assume, levels, secret, to_secret
-from hal.functions.curves import accuracy, error_of, evaluate, inner_scale, saturating, tails, with_tails
-from hal.functions.fitting import Curve
-from hal.functions.limbs import digits, magnitude, rounded_to, times_entries
-from hal.functions.mantissas import LN2, log_reach, logarithm, normalise, powers_of
+from hal.core import REAL, Value, assume, infinities, secret, to_secret
+from hal.fixed.curves import accuracy, error_of, evaluate, inner_scale, saturating, tails, with_tails
+from hal.fixed.fitting import Curve
+from hal.fixed.limbs import digits, magnitude, rounded_to, times_entries
+from hal.fixed.mantissas import LN2, log_reach, logarithm, normalise, powers_of
 from hal.ops import infinity
 
 _NOT_POSITIVE = "the logarithm is taken of a number that is zero or negative"
@@ -60,7 +60,9 @@ def _decay(x: Value) -> Value | None:
 @ops.elementwise(np.exp)
 def exp(x: Value) -> Value:
     result = _decay(x) if x.bounds[1] <= 0 else None
-    return replace(exponential(x) if result is None else result, zero_is_exact=min(x.huge, default=0) < 0)
+    return replace(
+        exponential(x) if result is None else result, zero_is_exact=min(x.sentinels, default=0) < 0
+    )
 
 
 @ops.elementwise(np.exp2)
@@ -89,14 +91,14 @@ def _log(x: Value, zero_is_exact: bool = False) -> Value:
     context = x.context
     if 1 << x.scale <= x.bounds[0] and x.bounds[1] <= 4 << x.scale:  # a mantissa already
         return rounded_to(evaluate(x, Curve(np.log, 1.0, 4.0), accuracy(context, 1)))
-    number = normalise(levels.finite(x), signed=False)
+    number = normalise(infinities.finite(x), signed=False)
     at_zero = -(context.fraction_bits + 3) * LN2
     # Left to itself, a negative x would give a result that shows its size.
     result = ops.select(x < 0, at_zero, rounded_to(logarithm(number, 1, at_zero)))
-    cases = [(mark, infinity.outcome(np.log, level)) for level, mark in levels.marks(x).items()]
+    cases = [(mark, infinity.outcome(np.log, sentinel)) for sentinel, mark in infinities.marks(x).items()]
     if zero_is_exact and x.bounds[0] <= 0:
         cases.append((number.is_zero & ~infinity.anywhere(x), -math.inf))
-    return infinity.join(result, cases, x.huge) if cases else result
+    return infinity.join(result, cases, x.sentinels) if cases else result
 
 
 @ops.elementwise(np.log, undefined=_NOT_POSITIVE)
@@ -117,16 +119,18 @@ def _softplus(x: np.ndarray) -> np.ndarray:
 def logaddexp(x: Value, y: Value) -> Value:
     """y + log(1 + exp(x - y)), which is x or y in the tails."""
     context, difference = x.context, to_secret(x - y)
-    if not difference.huge:  # it may be up to twice the limit
+    if not difference.sentinels:  # it may be up to twice the limit
         widest = sum(magnitude(to_secret(each, difference.scale)) for each in (x, y))
         difference = replace(difference, bounds=(-widest, widest))
     reach = math.ceil(log_reach(context))
     inside = rounded_to(evaluate(difference, Curve(_softplus, -reach - 1, reach + 1), accuracy(context)))
     below, above = tails(difference, -reach, reach + 1, 1)
     total = ops.select(above, x, y) + ops.select(below ^ above, 0.0, inside)
-    if all(min(levels.of(each), default=0) < 0 for each in (x, y)):  # only both make minus infinity
+    if all(min(infinities.of(each), default=0) < 0 for each in (x, y)):  # only both make minus infinity
         return total
-    return secret(context, total.data, REAL, total.scale, total.bounds, [up for up in total.huge if up > 0])
+    return secret(
+        context, total.data, REAL, total.scale, total.bounds, [up for up in total.sentinels if up > 0]
+    )
 
 
 @functools.lru_cache(64)

@@ -14,7 +14,7 @@ import numpy as np
 
 import hal
 from protocols.errors import ConfigError, UnsupportedError
-from protocols.runtime import Source, Terms
+from protocols.runtime import OperationHeader, Source
 from spu_kernels.options import Options
 from spu_kernels.runtime.engine import Engine, Job, Stored
 
@@ -23,7 +23,7 @@ _TABLE = re.compile(r"\s*(.+\.\w+)\s*\[\s*(\d[\d_]*)\s*\]\s*")
 _FORMS = "OWNER=float32[1000,30], with more types after commas; or, for a table, OWNER=SAMPLE.csv[ROWS]"
 
 
-class StandIns:
+class Placeholders:
     """For the inputs that are not to be read: each `OWNER=TYPES` serves that owner's next one."""
 
     def __init__(self, readers: Collection[str], declarations: Sequence[str]) -> None:
@@ -79,19 +79,19 @@ def _zeros(shape: Sequence[int], dtype: Any) -> np.ndarray:
 class DryEngine(Engine):
     computes = False
 
-    def __init__(self, options: Options, stand_ins: StandIns) -> None:
+    def __init__(self, options: Options, placeholders: Placeholders) -> None:
         super().__init__(options)
-        self._stand_ins = stand_ins
-        for name in (*stand_ins.readers, *stand_ins.unused):
+        self._placeholders = placeholders
+        for name in (*placeholders.readers, *placeholders.unused):
             options.rank(name)
 
     def load(self, owner: str, loader: Callable[..., Any], like: Any, is_table: bool) -> Any:
-        return self._stand_ins.load(owner, loader, like, is_table)
+        return self._placeholders.load(owner, loader, like, is_table)
 
-    def converse(self, terms: Terms, conversation: Any, program: Any = None) -> dict[int, Any]:
-        if terms["operation"] not in ("set up", "prepare"):
+    def converse(self, header: OperationHeader, conversation: Any, program: Any = None) -> dict[int, Any]:
+        if header["operation"] not in ("set up", "prepare"):
             raise UnsupportedError(
-                f"`{terms['operation']}` needs every party's data: leave out --party and --input"
+                f"`{header['operation']}` needs every party's data: leave out --party and --input"
             )
         return {}
 
@@ -99,19 +99,25 @@ class DryEngine(Engine):
         return [self.adopt(layout, {}) for layout in layouts]
 
     def share(
-        self, terms: Terms, owner: int, layouts: Sequence[hal.Layout], *_: Any, **__: Any
+        self, header: OperationHeader, owner: int, layouts: Sequence[hal.Layout], *_: Any, **__: Any
     ) -> list[Stored]:
         return self._blank(layouts)
 
     def convert(
-        self, terms: Terms, values: Sequence[Stored], layouts: Sequence[hal.Layout], seeds: Any = None
+        self,
+        header: OperationHeader,
+        values: Sequence[Stored],
+        layouts: Sequence[hal.Layout],
+        seeds: Any = None,
     ) -> list[Stored]:
         return self._blank(layouts)
 
     def run(
-        self, terms: Terms, job: Job, values: Sequence[Stored], sources: Sequence[Source]
+        self, header: OperationHeader, job: Job, values: Sequence[Stored], sources: Sequence[Source]
     ) -> list[Stored]:
         return self._blank(job.stacking.pick_layouts(job.compiled.layouts))
 
-    def reveal(self, terms: Terms, values: Sequence[Stored], ranks: tuple[int, ...]) -> list[np.ndarray]:
+    def reveal(
+        self, header: OperationHeader, values: Sequence[Stored], ranks: tuple[int, ...]
+    ) -> list[np.ndarray]:
         return [_zeros(x.layout.shape, x.layout.dtype) for x in values]

@@ -20,8 +20,8 @@ from protocols.transports.rpc.mesh import STARTING_TIMEOUTS
 from spu_kernels.dask.attempt import BUSY, DONE, LOST, Attempt
 from spu_kernels.dask.folders import Folder
 from spu_kernels.dask.meeting import Meeting
-from spu_kernels.dask.spilling import SealSpills
 from spu_kernels.dask.tasks import Task
+from spu_kernels.dask.worker_spill import SealSpills
 from spu_kernels.runtime.engine import Engine, digest
 from spu_kernels.runtime.polling import class_name, relayed
 
@@ -30,7 +30,7 @@ _BATCH = 16  # partitions at most: what one failure costs
 _TRIES = 4  # for a batch
 
 
-class Ticker:
+class Coordinator:
     """For one pass over the partitions."""
 
     def __init__(self, engine: Engine, client: Any, new_folder: Callable[[], Folder]) -> None:
@@ -73,10 +73,10 @@ class Ticker:
     def _tick(self) -> tuple[int, list[tuple[Any, ...]]]:
         """The fewest workers that a party has, and each attempt's state at each party."""
         engine, names = self._engine, repr([(x.folder.path.name, x.batch) for x in self._running])
-        terms = {"operation": "tick", "attempts": digest(names.encode())}
+        header = {"operation": "tick", "attempts": digest(names.encode())}
         before = engine.transport.traffic  # ticks, like pings, follow the clock and are not counted
         heard = engine.poll(
-            terms, "use its Dask cluster", lambda _: self._in_time(self._report, STARTING_TIMEOUTS)
+            header, "use its Dask cluster", lambda _: self._in_time(self._report, STARTING_TIMEOUTS)
         )
         engine.transport.traffic = before
         counts, *states = zip(*map(json.loads, heard.values()))

@@ -49,7 +49,7 @@ def cost(function: Callable[..., Any], /, *args: Any, prepared: bool = False, **
     If `prepared`, it is the cost of a run that `mpc.prepare` has made ready, once the inputs are there.
     """
     parsed = parse(options | {"check": False})
-    stand_in = functools.partial(placeholder, settings=parsed.settings)
-    args, kwargs = with_secrets(args, {}, lambda *named: list(map(stand_in, *named)))
+    placeholder_for = functools.partial(placeholder, settings=parsed.settings)
+    args, kwargs = with_secrets(args, {}, lambda *named: list(map(placeholder_for, *named)))
     call = trace(function, args, kwargs, parsed.ring)
     return Cost([Run(pipeline.compile_once(call.request(parsed, prepared)).compiled.program, parsed)])

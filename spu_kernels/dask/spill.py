@@ -34,7 +34,7 @@ class _Label:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class SpillFile:
     """A pytree of shared and public values. The names of its folder and file are the same at every party."""
 
     path: Path
@@ -43,7 +43,7 @@ class Parcel:
     leaves: list[Any]
 
     @classmethod
-    def pack(cls, engine: Engine, value: Any, path: Path) -> "Parcel":
+    def pack(cls, engine: Engine, value: Any, path: Path) -> "SpillFile":
         leaves, tree = jax.tree.flatten(value)
         buffers: list[memoryview] = []
 
@@ -55,8 +55,8 @@ class Parcel:
         for index, leaf in enumerate(leaves):
             if isinstance(leaf, Shared):
                 engine.identify([leaf._stored])
-                helds = leaf._stored.held.items()
-                arrays = {rank: [None if x is None else enter(x) for x in own] for rank, own in helds}
+                all_shares = leaf._stored.shares.items()
+                arrays = {rank: [None if x is None else enter(x) for x in own] for rank, own in all_shares}
                 leaves[index] = _Label(leaf._type, leaf._stored.layout, leaf._stored.serial, arrays)
         with _reporting("write", path), path.open("xb") as file:
             return cls(path, Key(engine.sealing_key).seal(buffers, file.write), tree, leaves)

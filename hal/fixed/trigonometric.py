@@ -13,11 +13,11 @@ import scipy.special
 
 from hal import ops
 from hal.core import REAL, Value, assume, ring_constant, secret
-from hal.functions.curves import accuracy, evaluate, inner_scale, saturating
-from hal.functions.division import quotient
-from hal.functions.fitting import Curve
-from hal.functions.limbs import magnitude, rounded_to
-from hal.functions.mantissas import LN2, LOG_LIMIT, log_of, log_reach
+from hal.fixed.curves import accuracy, evaluate, inner_scale, saturating
+from hal.fixed.division import quotient
+from hal.fixed.fitting import Curve
+from hal.fixed.limbs import magnitude, rounded_to
+from hal.fixed.mantissas import LN2, LOG_LIMIT, log_of, log_reach
 from protocols.defaults import Fraction
 
 _GUARD = 2  # bits, in a logarithm that is to be the argument of a curve

@@ -9,9 +9,9 @@ import numpy as np
 
 from hal import ops
 from hal.core import REAL, Value, assume, check, public, secret, to_secret
-from hal.functions.curves import evaluate
-from hal.functions.fitting import Curve
-from hal.functions.mantissas import normalise, powers_of
+from hal.fixed.curves import evaluate
+from hal.fixed.fitting import Curve
+from hal.fixed.mantissas import normalise, powers_of
 from protocols.costs import Costs
 
 LARGEST = 16  # of a gap or a coupling
@@ -75,6 +75,6 @@ def rotation(gap: Value, coupling: Value) -> tuple[Value, Value]:
             return function(np.arctan2(2 * np.where(gap < 0, -coupling, coupling), np.abs(gap)) / 2)
 
         value = assume(ops.reshape(chosen[0, :, column], gap.shape), -1, 1)
-        return check.observe(check.unobserved(value), check.by_lane(reference), given)
+        return check.observe(check.unobserved(value), check.by_component(reference), given)
 
     return result(0, np.cos), result(1, np.sin)

@@ -6,8 +6,8 @@ import numpy as np
 
 from hal import ops
 from hal.core import BOOL, REAL, Context, Value, assume, check, full, public, secret, to_secret
-from hal.functions.fitting import LOOK_UP_BITS, Curve, Fit, fit
-from hal.functions.limbs import digits, half_ring, rounded_to
+from hal.fixed.fitting import LOOK_UP_BITS, Curve, Fit, fit
+from hal.fixed.limbs import digits, half_ring, rounded_to
 from hal.ops.comparison import signed_width
 from protocols.defaults import Polynomials
 

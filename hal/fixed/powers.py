@@ -7,11 +7,11 @@ import numpy as np
 
 from hal import ops
 from hal.core import REAL, Value, apply_elementwise, assume, check, evaluate_public, full, to_secret
-from hal.functions.curves import inner_scale
-from hal.functions.division import ZERO_DIVISOR
-from hal.functions.exponential import exponential
-from hal.functions.limbs import half_ring, rounded_to, sole_constant, wide_product
-from hal.functions.mantissas import finite, logarithm, normalise, root
+from hal.fixed.curves import inner_scale
+from hal.fixed.division import ZERO_DIVISOR
+from hal.fixed.exponential import exponential
+from hal.fixed.limbs import half_ring, rounded_to, sole_constant, wide_product
+from hal.fixed.mantissas import finite, logarithm, normalise, root
 from hal.ops import infinity
 
 _NEGATIVE = "a negative number has no real root or fractional power"
@@ -55,9 +55,9 @@ def integer_power(x: Value, n: int) -> Value:
     """A positive power of a real number is a product, and has a product's range."""
     if n == 0:
         return full(x.context, x.shape, 1, x.dtype)
-    if x.dtype != REAL or n == 1 or (n > 0 and x.scale == 0 and not x.huge):
+    if x.dtype != REAL or n == 1 or (n > 0 and x.scale == 0 and not x.sentinels):
         return by_squaring(x, n, lambda a, b, _: a * b)
-    if n < 0 or x.huge:
+    if n < 0 or x.sentinels:
         return _constant_power(x, n)
     bits = x.context.fraction_bits
     spare = 2 * (half_ring(x.context) - bits)

@@ -19,14 +19,14 @@ import numpy as np
 import hal
 from hal.ops import reserving
 from protocols.errors import ConfigError
-from protocols.runtime import Conversation, Material, Seat, Terms, frame_sizes
-from spu_kernels.runtime.engine import Engine, Helds, Job, Stored
+from protocols.runtime import Conversation, Material, OperationHeader, PartyContext, frame_sizes
+from spu_kernels.runtime.engine import Engine, Job, SharesByRank, Stored
 
 MAX_BYTES = 4 << 30  # of material, at each party
 MAX_RUNS = 100_000  # in one call
 
 
-class Plan(NamedTuple):
+class Preparation(NamedTuple):
     """What some prepared runs have in common."""
 
     job: Job
@@ -36,15 +36,15 @@ class Plan(NamedTuple):
 
 
 @dataclass(eq=False)
-class Run:
-    plan: Plan
+class PreparedRun:
+    plan: Preparation
     serial: int  # the same at every party
     materials: dict[int, Material] = field(default_factory=dict)  # by rank
-    seeds: dict[int, dict[int, hal.Held]] = field(default_factory=dict)  # by rank, then by position
+    seeds: dict[int, dict[int, hal.LocalShares]] = field(default_factory=dict)  # by rank, then by position
     taken: dict[int, Hashable] = field(default_factory=dict)  # by position: the serial of what has the mask
     size: int = 0
 
-    def take_masks(self, positions: Sequence[int]) -> Helds:
+    def take_masks(self, positions: Sequence[int]) -> SharesByRank:
         """They count as spent before any message, so that a failure cannot lead to a second use."""
         self.taken.update(dict.fromkeys(positions))
         return {rank: [own.pop(i) for i in positions] for rank, own in self.seeds.items()}
@@ -60,21 +60,23 @@ class Run:
 def _converts(given: hal.Layout, wanted: hal.Layout) -> bool:
     if not (given.is_secret and wanted.is_secret):
         return given == wanted
-    return given.format == wanted.format and set(given.huge) <= set(wanted.huge)
+    return given.format == wanted.format and set(given.sentinels) <= set(wanted.sentinels)
 
 
 def planned_layout(x: Stored) -> hal.Layout:
     return x.layout._replace(ready=x.layout.is_secret)
 
 
-class Stock:
+class PreprocessingStore:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._by_process: dict[int, dict[Hashable, list[Run]]] = defaultdict(lambda: defaultdict(list))
+        self._by_process: dict[int, dict[Hashable, list[PreparedRun]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         self._lock, self._serials = threading.Lock(), itertools.count()
 
     @property
-    def _runs(self) -> dict[Hashable, list[Run]]:
+    def _runs(self) -> dict[Hashable, list[PreparedRun]]:
         """A forked process finds none: its parent will use them."""
         return self._by_process[os.getpid()]
 
@@ -84,7 +86,7 @@ class Stock:
     def add(
         self,
         key: Hashable,
-        terms: Terms,
+        header: OperationHeader,
         job: Job,
         arguments: Sequence[Sequence[Stored]],
         count: int,
@@ -92,21 +94,25 @@ class Stock:
         """`arguments` has the leaves of each. One that belongs to no engine stands for a value to come."""
         self._require_room(count, _most_received(job.compiled), "at least")
         plan = self._plan(job, arguments)
-        runs = self._make(terms, plan, 1)
-        outside = {id(_owner(a)) for _, x in plan.bound.values() for a in _arrays(list(x.held.values()))}
-        sizes = self._engine.poll(terms, "prepare", lambda party: str(self._size(runs[0], party, outside)))
+        runs = self._make(header, plan, 1)
+        outside = {id(_owner(a)) for _, x in plan.bound.values() for a in _arrays(list(x.shares.values()))}
+        sizes = self._engine.poll(header, "prepare", lambda party: str(self._size(runs[0], party, outside)))
         size = max(map(int, sizes.values()))
         self._require_room(count, size, "about")
         if count > 1:
-            runs += self._make(terms, plan, count - 1)
-            self._engine.poll(terms, "prepare", lambda _: "")  # so that all has arrived
+            runs += self._make(header, plan, count - 1)
+            self._engine.poll(header, "prepare", lambda _: "")  # so that all has arrived
         for run in runs:
             run.size = size
         with self._lock:
             self._runs[key] += runs
 
     def share(
-        self, terms: Terms, owner: int, layouts: Sequence[hal.Layout], inputs: Sequence[tuple[Any, Any]]
+        self,
+        header: OperationHeader,
+        owner: int,
+        layouts: Sequence[hal.Layout],
+        inputs: Sequence[tuple[Any, Any]],
     ) -> list[Stored]:
         """As `Engine.share`, under the first masks that are reserved for an argument of these types."""
         with self._lock:
@@ -120,7 +126,7 @@ class Stock:
             run, positions = next(waiting, (None, ()))
             seeds = run.take_masks(positions) if run else None
         values = self._engine.share(
-            {**terms, "prepared run": str(run and run.serial)}, owner, layouts, inputs, seeds
+            {**header, "prepared run": str(run and run.serial)}, owner, layouts, inputs, seeds
         )
         if run:
             run.taken.update(zip(positions, (x.serial for x in values)))
@@ -130,27 +136,27 @@ class Stock:
         with self._lock:
             self._runs.pop(key, None)
 
-    def take(self, key: Hashable, values: Sequence[Stored]) -> Run | None:
-        """The oldest run that fits. It leaves the stock, whatever happens next."""
+    def take(self, key: Hashable, values: Sequence[Stored]) -> PreparedRun | None:
+        """The oldest run that fits. It leaves the store, whatever happens next."""
         with self._lock:
             runs = self._runs.get(key, [])
             if run := next((run for run in runs if run.fits(values)), None):
                 runs.remove(run)
         return run
 
-    def arguments(self, run: Run, values: Sequence[Stored]) -> list[Stored]:
+    def arguments(self, run: PreparedRun, values: Sequence[Stored]) -> list[Stored]:
         """The values, in the layouts and under the masks that the run was prepared for."""
         plan, ready = run.plan, dict(enumerate(values)) | {i: x for i, (_, x) in run.plan.bound.items()}
         unmasked = [i for positions in plan.reserved for i in positions if i not in run.taken]
         moving = unmasked or [i for i, x in ready.items() if x.layout != plan.layouts[i]]
         seeds = run.take_masks(unmasked) if unmasked else None
-        terms = {"prepared run": str(run.serial)}
+        header = {"prepared run": str(run.serial)}
         moved = self._engine.convert(
-            terms, [values[i] for i in moving], [plan.layouts[i] for i in moving], seeds
+            header, [values[i] for i in moving], [plan.layouts[i] for i in moving], seeds
         )
         return list((ready | dict(zip(moving, moved))).values())
 
-    def _plan(self, job: Job, arguments: Sequence[Sequence[Stored]]) -> Plan:
+    def _plan(self, job: Job, arguments: Sequence[Sequence[Stored]]) -> Preparation:
         values = [x for leaves in arguments for x in leaves]
         layouts, positions = list(map(planned_layout, values)), iter(range(len(values)))
         groups = [[next(positions) for _ in leaves] for leaves in arguments]
@@ -161,32 +167,34 @@ class Stock:
             unready, self._engine.convert({}, [values[i] for i in unready], [layouts[i] for i in unready])
         )
         reserved = [[i for i in group if i in masked and i not in bound] for group in groups]
-        return Plan(
+        return Preparation(
             job,
             layouts,
             {i: (values[i].serial, x) for i, x in bound.items()},
             list(filter(None, reserved)),
         )
 
-    def _make(self, terms: Terms, plan: Plan, count: int) -> list[Run]:
-        engine, runs = self._engine, [Run(plan, next(self._serials)) for _ in range(count)]
+    def _make(self, header: OperationHeader, plan: Preparation, count: int) -> list[PreparedRun]:
+        engine, runs = self._engine, [PreparedRun(plan, next(self._serials)) for _ in range(count)]
         reserved = [i for positions in plan.reserved for i in positions]
         blanks = [[None] * len(layout.holders(engine.context)) for layout in plan.layouts]
         reserve = reserved and reserving.reserving(engine.settings, tuple(plan.layouts[i] for i in reserved))
 
-        def prepare(seat: Seat) -> Conversation:
+        def prepare(party: PartyContext) -> Conversation:
             for run in runs:
-                helds = dict(enumerate(blanks)) | {i: x.held[seat.rank] for i, (_, x) in plan.bound.items()}
-                made = (yield from reserve.run(seat, [])) if reserve else []
-                helds.update(zip(reserved, made[::2]))
-                run.seeds[seat.rank] = dict(zip(reserved, made[1::2]))
-                stacks = plan.job.stacking.stack(list(helds.values()))
-                run.materials[seat.rank] = yield from plan.job.compiled.prepare(seat, stacks)
+                all_shares = dict(enumerate(blanks)) | {
+                    i: x.shares[party.rank] for i, (_, x) in plan.bound.items()
+                }
+                made = (yield from reserve.run(party, [])) if reserve else []
+                all_shares.update(zip(reserved, made[::2]))
+                run.seeds[party.rank] = dict(zip(reserved, made[1::2]))
+                stacks = plan.job.stacking.stack(list(all_shares.values()))
+                run.materials[party.rank] = yield from plan.job.compiled.prepare(party, stacks)
 
-        engine.converse({**terms, "runs": str(count)}, prepare)
+        engine.converse({**header, "runs": str(count)}, prepare)
         return runs
 
-    def _size(self, run: Run, party: str, outside: set[int]) -> int:
+    def _size(self, run: PreparedRun, party: str, outside: set[int]) -> int:
         material = run.materials.get(self._engine.options.rank(party))
         owners = {id(x): x for x in map(_owner, _arrays(material and material.made))}
         return sum(x.nbytes for key, x in owners.items() if key not in outside)

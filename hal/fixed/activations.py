@@ -9,9 +9,9 @@ import numpy as np
 
 from hal import ops
 from hal.core import Value, apply_elementwise, assume, to_secret
-from hal.functions.curves import accuracy, error_of, evaluate, tails
-from hal.functions.fitting import Curve
-from hal.functions.limbs import rounded_to
+from hal.fixed.curves import accuracy, error_of, evaluate, tails
+from hal.fixed.fitting import Curve
+from hal.fixed.limbs import rounded_to
 
 _REACH = np.arange(-32, 32, 1 / 16)
 _SATURATED = 2.0**-40  # how near a gate must be to its limits at the ends of that

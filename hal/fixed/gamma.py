@@ -9,13 +9,13 @@ import scipy.special
 
 from hal import ops
 from hal.core import REAL, Value, apply_elementwise, assume
-from hal.functions.curves import accuracy, inner_scale, saturating
-from hal.functions.division import quotient
-from hal.functions.exponential import exponential
-from hal.functions.fitting import Curve
-from hal.functions.limbs import rounded_to, sole_constant, wide_product
-from hal.functions.mantissas import log_of, log_reach, precisely, root
-from hal.functions.trigonometric import COSINE, SINE, wave
+from hal.fixed.curves import accuracy, inner_scale, saturating
+from hal.fixed.division import quotient
+from hal.fixed.exponential import exponential
+from hal.fixed.fitting import Curve
+from hal.fixed.limbs import rounded_to, sole_constant, wide_product
+from hal.fixed.mantissas import log_of, log_reach, precisely, root
+from hal.fixed.trigonometric import COSINE, SINE, wave
 
 MAX_SHAPE = 32  # of an incomplete gamma function, unless it is one constant
 _GUARD = 3  # bits, in the terms of a sum
