@@ -10,7 +10,12 @@ from protocols.errors import ConfigError
 
 @dataclass(frozen=True)
 class Network:
-    """A one-way latency in seconds, and the bandwidth of each link in bits a second."""
+    """The network for which circuits are chosen and times are predicted.
+
+    Attributes:
+        latency: The delay of a message, one way, in seconds.
+        bandwidth: The bits that each link carries in a second.
+    """
 
     latency: float
     bandwidth: float

@@ -64,9 +64,7 @@ def reduce_bits(operation: np.ufunc, x: Value, axes: Sequence[int]) -> Value:
         return of_booleans(x, axes)
 
     def reference(component: np.ndarray) -> np.ndarray:
-        faults = 0 * component.sum(
-            tuple(axes), component.dtype
-        )  # zero, unless the observer's component has a NaN
+        faults = 0 * component.sum(tuple(axes), component.dtype)  # zero, unless the observer has a NaN
         return operation.reduce(component.astype(np.int64).astype(x.dtype), tuple(axes)) + faults
 
     @modelled(reference)

@@ -243,9 +243,8 @@ class Compiled(NamedTuple):
 class Offline(NamedTuple):
     """The part of a block that runs before the inputs exist, on the masks of its operands."""
 
-    converse: Callable[
-        [PartyContext, list[LocalShares]], Conversation
-    ]  # returns its material, and a `LocalShares` for each result
+    # Returns its material, and its shares of each result.
+    converse: Callable[[PartyContext, list[LocalShares]], Conversation]
     rehearse: Callable[[], Iterator[Round]]
     gives: Sequence[bool]  # for each array of each result, whether it is known by then
 

@@ -98,9 +98,9 @@ class Tournament:
             best = self._levels[-1].winners(best)
         self._best = from_key(ops.cast(best[0], x.dtype), x.format)
         if len(x.sentinels) == 1 and x.notes.marks is not None:  # no need to wait for the winner
-            [(level, mark)] = infinities.marks(x).items()
-            everywhere = ops.any if (level < 0) == smallest else ops.all
-            self._best = infinities.with_marks(self._best, {level: everywhere(mark, [0])})
+            [(sentinel, mark)] = infinities.marks(x).items()
+            everywhere = ops.any if (sentinel < 0) == smallest else ops.all
+            self._best = infinities.with_marks(self._best, {sentinel: everywhere(mark, [0])})
 
     def _observed(self, result: Value, reference: Callable[[np.ndarray], np.ndarray]) -> Value:
         model = check.by_component(lambda component: check.with_faults(reference(component), component, 0))

@@ -11,6 +11,8 @@ from protocols.errors import ConfigError
 
 
 class ProtocolKind(IntEnum):
+    """The names of SPU's protocols. docs/migration.md says which of ours runs for each."""
+
     PROT_INVALID = 0
     REF2K = 1
     SEMI2K = 2
@@ -20,6 +22,8 @@ class ProtocolKind(IntEnum):
 
 
 class FieldType(IntEnum):
+    """The names of SPU's rings, by their bits."""
+
     FT_INVALID = 0
     FM32 = 1
     FM64 = 2

@@ -56,10 +56,14 @@ def init(
     node_id: str | None = None,
     **options: Any,
 ) -> None:
-    """Takes the "nodes" and "devices" of SPU's JSON file, and options of `sk.simulate` and `sk.connect`.
+    """Makes the devices that SPU's JSON file describes.
 
-    This process is the node `node_id`, or else the one in the variable SPU_KERNELS_NODE. With neither,
-    it simulates all of them.
+    Args:
+        nodes_def: The file's "nodes".
+        devices_def: The file's "devices".
+        node_id: Which node this process is. The default is the variable SPU_KERNELS_NODE. With neither, this
+            process simulates all nodes.
+        **options: The options of `simulate` and `connect`.
     """
     global _context
     earlier, _context = _context, None
@@ -71,14 +75,18 @@ def init(
 
 
 def current() -> Context:
-    """What the last `init` was given, and the devices that it made."""
+    """Returns what the last `init` was given, and the devices that it made."""
     if _context is None:
         raise ConfigError("there are no devices: call ppd.init first")
     return _context
 
 
 def device(name: str) -> PYU | SPU:
-    """`device(name)(fn)` is `fn`, run on that device."""
+    """Returns a device. `device(name)(fn)` is a function that runs `fn` there.
+
+    Args:
+        name: The device's name in the file.
+    """
     devices = current().devices
     if name not in devices:
         raise ConfigError(f"there is no device {name!r}: the devices are {', '.join(devices)}")
@@ -86,7 +94,11 @@ def device(name: str) -> PYU | SPU:
 
 
 def get(args: Any) -> Any:
-    """A pytree with its objects in the clear, at every node."""
+    """Reveals objects to every node.
+
+    Args:
+        args: A pytree whose leaves may be objects of any device.
+    """
     leaves, tree = jax.tree.flatten(args)
     for source in dict.fromkeys(leaf.device for leaf in leaves if isinstance(leaf, Object)):
         leaves = source.replace(leaves, source.broadcast)
@@ -94,9 +106,14 @@ def get(args: Any) -> Any:
 
 
 def save(args: Any, filename: str | os.PathLike[str] | None = None) -> dict[str, Any]:
-    """Each node writes its own shares of a pytree's SPU objects, in its `experimental_data_folder`.
+    """Has each node write its own shares, in its `experimental_data_folder`.
 
-    The result, which `load` takes, is the same at every node and holds nothing secret.
+    Args:
+        args: A pytree whose objects are on one SPU device.
+        filename: The name to save them under. By default one is made up.
+
+    Returns:
+        What `load` takes. It is the same at every node and holds nothing secret.
     """
     leaves, tree = jax.tree.flatten(args)
     objects = [leaf for leaf in leaves if isinstance(leaf, Object)]
@@ -114,7 +131,11 @@ def save(args: Any, filename: str | os.PathLike[str] | None = None) -> dict[str,
 
 
 def load(meta: Mapping[str, Any]) -> Any:
-    """The pytree for which `save` returned `meta`, in this run of the script or an earlier one."""
+    """Returns the pytree that `save` kept, in this run of the script or an earlier one.
+
+    Args:
+        meta: What `save` returned.
+    """
     if not isinstance(meta, Mapping) or not meta.keys() >= {"spu_object", "experimental_filename"}:
         raise ConfigError("ppd.load takes what ppd.save returned")
     leaves, tree = jax.tree.flatten(meta["spu_object"])

@@ -12,7 +12,13 @@ from spu_kernels.compat.unit import SimulatedUnit
 
 
 class Simulator:
-    """`wsize` parties in this process. `options` are those of `sk.simulate`, such as `check`."""
+    """Stands in for SPU's simulator, with every party in this process.
+
+    Args:
+        wsize: The number of parties.
+        rt_config: A `RuntimeConfig`, ours or SPU's.
+        **options: The options of `simulate`, such as `check`.
+    """
 
     def __init__(self, wsize: int, rt_config: Any, **options: Any) -> None:
         self.wsize, self.rt_config = wsize, rt_config
@@ -23,13 +29,28 @@ class Simulator:
 
     @classmethod
     def simple(cls, wsize: int, prot: Any, field: Any, **options: Any) -> "Simulator":
+        """Makes a simulator from a protocol and a field.
+
+        Args:
+            wsize: The number of parties.
+            prot: A `ProtocolKind`.
+            field: A `FieldType`.
+            **options: The options of `simulate`.
+        """
         return cls(wsize, RuntimeConfig(prot, field), **options)
 
 
 def sim_jax(
     sim: Simulator, fun: Callable[..., Any], static_argnums: int | Sequence[int] = (), copts: Any = None
 ) -> "SimulatedFunction":
-    """`fun`, with every argument secret but the static ones. It returns NumPy arrays."""
+    """Wraps a function so that it runs on secret shares and returns NumPy arrays.
+
+    Args:
+        sim: The simulator.
+        fun: A JAX function.
+        static_argnums: The positions of its public arguments. The others are secret.
+        copts: SPU's compiler options, which have no effect.
+    """
     notice_compiler_options(copts)
     return SimulatedFunction(sim, fun, static_argnums)
 

@@ -39,6 +39,7 @@ class Partitioned:
 
     @property
     def npartitions(self) -> int:
+        """The number of partitions."""
         return len(next(iter(self._kept.values())).results)
 
     def __repr__(self) -> str:
@@ -54,9 +55,12 @@ class Partitioned:
     __reduce__ = tree_flatten = tree_unflatten = _refuse
 
     def map_partitions(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Partitioned":
-        """`function(partition, *args, **kwargs)` for each, as in `mpc.run`. Nothing runs until it is needed.
+        """Applies a function to each partition, as `Session.run` would. Nothing runs until it is needed.
 
-        A partitioned argument gives its own partition. Any other, shared or public, goes to all.
+        Args:
+            function: A JAX function whose first argument is the partition.
+            *args: Its other arguments. A partitioned one gives its own partition, and any other goes to all.
+            **kwargs: Its keyword arguments, likewise.
         """
         leaves, tree = jax.tree.flatten(
             ((self, *args), kwargs), is_leaf=lambda x: isinstance(x, Partitioned) or is_public_marker(x)
@@ -83,20 +87,28 @@ class Partitioned:
         )
 
     def persist(self) -> "Partitioned":
-        """The same value, computed now and kept in the folder."""
+        """Computes the value now and keeps it in the folder, so that each later use need not compute it."""
         recipe_for = self._recipes()
         kept = self._runner.keep(self.npartitions, lambda batch: recipe_for(batch).partitions)
         return self._of(self._runner, kept)
 
     def get_partition(self, index: int) -> Any:
-        """One of them, as a value of the session."""
+        """Returns one partition as an ordinary shared value of the session.
+
+        Args:
+            index: The partition's number.
+        """
         if not (isinstance(index, Integral) and -self.npartitions <= index < self.npartitions):
             raise also(UnsupportedError, IndexError)(f"{self!r} has no partition {index}")
         recipe_for = self._recipes()
         return next(recipe_for([index]).partitions(self._runner.session))
 
     def fold(self, combine: Callable[[Any, Any], Any]) -> Any:
-        """All partitions in order, combined by an associative function of two, as a value of the session."""
+        """Combines all partitions, in order, into one shared value of the session.
+
+        Args:
+            combine: An associative JAX function of two partitions.
+        """
         recipe_for, session = self._recipes(), self._runner.session
 
         def task_for(batch: range) -> tasks.Task:
@@ -108,16 +120,27 @@ class Partitioned:
         return functools.reduce(functools.partial(session.run, combine), partials)
 
     def sum(self) -> Any:
-        """Of all partitions, leaf by leaf. They must have the same shapes."""
+        """Adds the partitions to one another, leaf by leaf. They must have the same shapes."""
         return self.map_partitions(_summable).fold(_add)
 
     def group_by(self, by: Names, *more: str, max_groups: int | None = None) -> "Groups":
-        """Of tables. Unless the keys are declared categories or booleans, `max_groups` must bound them."""
+        """Groups the rows of all partitions by their keys, for `agg`.
+
+        Args:
+            by: The key column, or a list of them.
+            *more: Further key columns.
+            max_groups: A public bound on the number of groups. It is needed unless the keys are booleans or
+                declared categories.
+        """
         bound = None if max_groups is None else whole_number("max_groups", max_groups, 1, 1 << 27)
         return Groups(self, [*([by] if isinstance(by, str) else by), *more], bound)
 
     def agg(self, /, **statistics: Any) -> Table:
-        """One row, for all tables together."""
+        """Computes statistics of all partitions together, as a table of one row.
+
+        Args:
+            **statistics: The new columns, as for `Table.agg`, but with no median or quantile.
+        """
         return Groups(self, [], None).agg(**statistics)
 
     def _recipes(self) -> Callable[[Sequence[int]], Recipe]:
@@ -134,12 +157,18 @@ class Partitioned:
 
 @dataclass(frozen=True)
 class Groups:
+    """The rows of a partitioned table in groups, as `Partitioned.group_by` returns them."""
+
     _tables: Partitioned
     _by: Sequence[str]
     _max_groups: int | None
 
     def agg(self, /, **statistics: Any) -> Table:
-        """As for a table, but with no median or quantile."""
+        """Computes statistics of each group, as a table of the session.
+
+        Args:
+            **statistics: The new columns, as for `Table.agg`, but with no median or quantile.
+        """
         merger, session = Merger.parse(self._by, statistics, self._max_groups), self._tables._runner.session
         summary, overflows = self._tables.map_partitions(merger.summarise).fold(merger.merge)
         if self._max_groups and session.reveal(overflows):

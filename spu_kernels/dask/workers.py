@@ -16,11 +16,13 @@ _MAX_PARTITIONS = 1 << 17
 
 
 class Workers:
-    """A session's way to data in partitions. Every party makes one, and the same calls on it.
+    """Shares and saves data in partitions. Every party makes one, and makes the same calls on it.
 
-    `client` is a `distributed.Client` of this party's own cluster. Shares wait, encrypted, in `folder`,
-    which all its workers must reach. With no client, and in simulation, the session takes one partition
-    after another.
+    Args:
+        mpc: The session.
+        client: A `distributed.Client` of this party's own cluster. Without one, and in simulation, the
+            session takes one partition after another.
+        folder: Where shares wait, encrypted. All of this party's workers must reach it.
     """
 
     def __init__(
@@ -36,7 +38,12 @@ class Workers:
         self._runner.root.remove()
 
     def input(self, owner: str, loader: Callable[[], Any]) -> Partitioned:
-        """Shares the Dask array that `loader` returns at `owner`, or a pytree of them, by chunks of rows."""
+        """Secret-shares Dask arrays, with a partition for each chunk of rows.
+
+        Args:
+            owner: The party that has the data.
+            loader: A function that returns a Dask array or a pytree of them. Only the owner calls it.
+        """
         if not callable(loader):
             raise UnsupportedError(
                 "`input` takes a function, so that only the owner needs the data: write `lambda: data`"
@@ -52,7 +59,16 @@ class Workers:
         types: Mapping[str, Any] | None = None,
         delimiter: str | None = None,
     ) -> Partitioned:
-        """Shares a list of Parquet or CSV files, or a loader's list or Dask dataframe, like `mpc.table`."""
+        """Secret-shares a table in partitions.
+
+        Args:
+            owner: The party that has the data.
+            source: A list of Parquet or CSV files, or a function that returns such a list or a Dask
+                dataframe.
+            columns: The columns to share, as for `Session.table`.
+            types: The types of some columns, likewise.
+            delimiter: The delimiter of the CSV files.
+        """
 
         def split(sources: Any) -> list[Any]:
             return sources.of_table(source() if callable(source) else source)
@@ -62,14 +78,24 @@ class Workers:
         )
 
     def save(self, value: Partitioned, path: str | os.PathLike[str]) -> None:
-        """Each party writes a share file for each partition, under `path`, and last a list of them."""
+        """Keeps a partitioned value for a later session. Each party writes a share file for each partition.
+
+        Args:
+            value: A partitioned value of these workers.
+            path: The folder, which the workers must reach too.
+        """
         if not isinstance(value, Partitioned) or value._runner is not self._runner:
             raise UnsupportedError("this saves its own partitioned values: for any other, use `mpc.save`")
         if self._session._engine.computes:
             saving.save(value, Path(path).absolute())
 
     def load(self, path: str | os.PathLike[str], like: Any = None) -> Partitioned:
-        """What `save` wrote. `like` is for one partition, as in `mpc.load`."""
+        """Returns the partitioned value that `save` wrote.
+
+        Args:
+            path: The folder that was given to `save`.
+            like: A pytree like one partition, as for `Session.load`.
+        """
         paths = saving.listed(self._session, Path(path).absolute())
         kept = self._runner.keep(
             len(paths), lambda batch: functools.partial(tasks.loaded, [paths[i] for i in batch], like)

@@ -31,10 +31,15 @@ def connect(
     timeout: float | None = None,
     **options: Any,
 ) -> Session:
-    """A session as one party of a cluster file. It returns once every other party has connected.
+    """Joins a session as one real party. It returns once every other party has connected.
 
-    `listen` is the HOST:PORT to bind, if not the advertised one. A peer that is silent for `timeout`
-    seconds, 30 by default, counts as dead; one that has not started yet is given five times as long.
+    Args:
+        cluster: The path of the cluster file, which lists the parties' addresses and certificates.
+        party: This party's name.
+        listen: The `HOST:PORT` to bind, if that is not the advertised address.
+        timeout: After how many seconds a silent peer counts as dead. The default is 30, and a peer that has
+            not started yet is given five times as long.
+        **options: The options of `simulate`.
     """
     if not isinstance(cluster, Cluster):
         cluster = read_cluster(cluster, [party])
@@ -42,9 +47,10 @@ def connect(
 
 
 def session(**options: Any) -> Session:
-    """The session that `spu-kernels run` asked for. Without that command, a simulation.
+    """Opens the session that `spu-kernels run` asked for. Without that command, it opens a simulation.
 
-    Options are those of `connect`. A flag of the command overrides the script's `listen` and `timeout`.
+    Args:
+        **options: The options of `connect`. The command's flags override `listen` and `timeout`.
     """
     launcher = launcher_of_script()
     launcher.is_taken = True

@@ -35,7 +35,11 @@ def for_revealing(value: Any) -> Any:
 
 
 def reveal(value: Any) -> Any:
-    """Inside a secure function, opens a pytree of arrays to every party, on purpose."""
+    """Opens a value to every party from inside a secure function. In plain JAX it does nothing.
+
+    Args:
+        value: A pytree of arrays. The result is public, so it may be the condition of a loop.
+    """
     return jax.tree.map(lambda leaf: _reveal.bind(jnp.asarray(leaf)), for_revealing(value))
 
 
@@ -65,12 +69,20 @@ def _convert(value: Any, floating: bool) -> Any:
 
 
 def floating(value: Any) -> Any:
-    """Inside a secure function, makes the real numbers of a pytree secret floats. In plain JAX, nothing."""
+    """Converts secret real numbers to floats inside a secure function. In plain JAX it does nothing.
+
+    Args:
+        value: A pytree. Its integers and booleans stay as they are.
+    """
     return _convert(value, True)
 
 
 def fixed(value: Any) -> Any:
-    """Inside a secure function, makes the secret floats of a pytree fixed point. In plain JAX, nothing."""
+    """Converts secret floats to fixed point inside a secure function. In plain JAX it does nothing.
+
+    Args:
+        value: A pytree. Its integers and booleans stay as they are.
+    """
     return _convert(value, False)
 
 

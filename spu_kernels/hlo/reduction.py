@@ -13,9 +13,13 @@ Reducer = Callable[[Any, Any], Any]
 
 
 def tree_reduce(reducer: Reducer, operands: Any, axis: int) -> Any:
-    """Reduces a pytree of arrays along `axis`, in ceil(log2 n) calls of `reducer(lhs, rhs)`.
+    """Reduces arrays along one axis, in ceil(log2 n) calls of the reducer.
 
-    Each call combines all neighbours at once, left with right, so the reducer need only be associative.
+    Args:
+        reducer: An associative function of a left and a right pytree. Each call combines all neighbours at
+            once, and it need not commute.
+        operands: A pytree of arrays that have the same length along `axis`.
+        axis: The axis to reduce.
     """
     operands = jax.tree.map(jnp.asarray, operands)
     lengths = {leaf.shape[axis] for leaf in jax.tree.leaves(operands)}
@@ -45,7 +49,14 @@ def _like(tree: Any, other: Any) -> Any:
 
 
 def reduce(reducer: Reducer, operands: Any, init: Any, axes: int | Sequence[int]) -> Any:
-    """Reduces over `axes`, in row-major order, as one tree. `init`, unless None, comes in on the left."""
+    """Reduces arrays over several axes as one tree, in row-major order.
+
+    Args:
+        reducer: An associative function of two pytrees, as for `tree_reduce`.
+        operands: A pytree of arrays.
+        init: A value that is combined once, on the left, or None.
+        axes: The axis or axes to reduce.
+    """
 
     def flatten(leaf: Any) -> Any:
         leaf = jnp.asarray(leaf)

@@ -10,10 +10,16 @@ from spu_kernels.hlo.reduction import Reducer
 
 
 def scan_associative(fn: Reducer, elems: Any, axis: int = 0, reverse: bool = False) -> Any:
-    """As `lax.associative_scan`, but in ceil(log2 n) calls of `fn`, each on at most half of the elements.
+    """Computes what `lax.associative_scan` does, in ceil(log2 n) calls of `fn`.
 
-    This is Sklansky's scan. Blocks double in length at each call, in which every element of a block's
-    second half takes in the last element of the first half.
+    This is Sklansky's scan. Blocks double in length at each call, in which every element of a block's second
+    half takes in the last element of the first half.
+
+    Args:
+        fn: An associative function of two pytrees.
+        elems: A pytree of arrays that have the same length along `axis`.
+        axis: The axis to scan.
+        reverse: Whether to scan from the end.
     """
     leaves, tree = jax.tree.flatten(elems)
     leaves = [jnp.moveaxis(jnp.asarray(leaf), axis, 0) for leaf in leaves]

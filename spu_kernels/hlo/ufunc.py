@@ -13,10 +13,15 @@ from spu_kernels.hlo.primitives import associative as promise
 def frompyfunc(
     fn: Callable[..., Any], nin: int, nout: int, identity: Any = None, associative: bool = False
 ) -> jnp.ufunc:
-    """As `jnp.frompyfunc`. With `associative`, the caller promises that fn(fn(a, b), c) = fn(a, fn(b, c)).
+    """Makes a universal function, as `jnp.frompyfunc` does.
 
-    A secure `reduce`, `accumulate`, `at` or `reduceat` then takes logarithmic depth. It keeps the order of
-    the operands, so `fn` need not be commutative.
+    Args:
+        fn: A function of scalars.
+        nin: The number of its arguments.
+        nout: The number of its results.
+        identity: The result of reducing no elements.
+        associative: Promises that `fn(fn(a, b), c)` equals `fn(a, fn(b, c))`. A secure `reduce`,
+            `accumulate`, `at` or `reduceat` then takes logarithmic depth. `fn` need not commute.
     """
     if not associative:
         return jnp.frompyfunc(fn, nin, nout, identity=identity)

@@ -13,9 +13,14 @@ from protocols.runtime import Shape
 
 @dataclass(frozen=True)
 class Window:
-    """As in `lax.reduce_window`, with one entry for each axis.
+    """A sliding window, described as for `lax.reduce_window`, with one entry for each axis.
 
-    `padding` is "VALID", "SAME", "SAME_LOWER" or (before, after) pairs, which may be negative.
+    Attributes:
+        shape: The size of the window.
+        strides: The step from one window to the next. The default is 1.
+        padding: "VALID", "SAME", "SAME_LOWER", or pairs (before, after), which may be negative.
+        base_dilation: The step between the array's elements. The default is 1.
+        window_dilation: The step between the window's positions. The default is 1.
     """
 
     shape: Sequence[int]

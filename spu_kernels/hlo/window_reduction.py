@@ -28,11 +28,16 @@ def _where(condition: Any, on_true: Any, on_false: Any) -> Any:
 
 
 def reduce_window(reducer: Reducer, operands: Any, init: Any, window: Window, mask: Any = None) -> Any:
-    """Reduces each window of a pytree of arrays, in row-major order. Padding takes no part.
+    """Reduces each window of some arrays, in row-major order. Padding takes no part.
 
-    `init`, unless None, comes in once, on the left. A window of nothing but padding gives `init`, or zero.
-    With a `mask` of shape (window size, k), each position carries its row: the reducer takes and returns
-    pairs (operands, rows), and so does this function. The row beside `init` is zero.
+    Args:
+        reducer: An associative function of two pytrees, as for `tree_reduce`.
+        operands: A pytree of arrays of one shape.
+        init: A value that is combined once, on the left, or None. A window of nothing but padding gives
+            `init`, or zero.
+        window: The shape and the placement of the windows.
+        mask: A matrix with a row for each position in the window. If it is given, the reducer takes and
+            returns pairs `(operands, rows)`, and so does this function. The row beside `init` is zero.
     """
     operands = jax.tree.map(jnp.asarray, operands)
     shapes = {leaf.shape for leaf in jax.tree.leaves(operands)}
@@ -73,9 +78,15 @@ def lowest(dtype: Any) -> Any:
 
 
 def argmax(x: Any, window: Window) -> tuple[Any, Any]:
-    """The maximum of each window, and booleans on a last axis that mark where its first occurrence is.
+    """Finds the maximum of each window, and where it is. Padding never wins.
 
-    Padding never wins: a window of nothing else has the lowest value of the dtype, and no mark.
+    Args:
+        x: An array.
+        window: The shape and the placement of the windows.
+
+    Returns:
+        The maxima, and booleans on a last axis that mark the first occurrence of each. A window of nothing
+            but padding has the lowest value of the dtype, and no mark.
     """
     x = jnp.asarray(x)
     placement = Placement(window, x.shape)

@@ -13,10 +13,15 @@ __all__ = ["load"]
 def load(
     path: str | os.PathLike[str], *, depth: int | None = None
 ) -> tuple[Callable[..., list[Any]], dict[str, Any]]:
-    """`fn` and `weights`, such that `fn(weights, *inputs)` is the list of the model's outputs.
+    """Turns an ONNX model into a plain JAX function and its weights.
 
-    An outline gives the same `fn`, and `jax.ShapeDtypeStruct`s. Trees are padded to `depth`, or to the
-    deepest.
+    Args:
+        path: The model's file, or an outline that `spu-kernels outline` made from it.
+        depth: The depth to which every tree is padded. The default is that of the deepest.
+
+    Returns:
+        A pair `fn, weights`, such that `fn(weights, *inputs)` is the list of the model's outputs. An outline
+            gives the same function, and a `jax.ShapeDtypeStruct` for each weight.
     """
     with needing_extra("onnx"):
         from spu_kernels.onnx import evaluation, outlining, reading

@@ -12,10 +12,13 @@ from spu_kernels.report import profile, tables, timeline
 
 
 class Cost:
-    """`rounds` and `bytes`. They are `estimated` if the schedule depends on values that a run reveals.
+    """What a run sends. Printed, or shown in a notebook, it tells which lines and operations cause that.
 
-    For a prepared run, they count from when its inputs are there, and `bytes_ahead` is what went before.
-    Printed, or shown in a notebook, it tells which lines and operations they go to.
+    Attributes:
+        rounds: The length of the longest chain of messages.
+        bytes: The bytes on all links. For a prepared run, both count from when its inputs exist.
+        bytes_ahead: The bytes that a prepared run sends before its inputs exist.
+        estimated: Whether a real run may differ, because its schedule depends on values that it reveals.
     """
 
     def __init__(self, runs: Sequence[profile.Run], network: Network | None = None) -> None:
@@ -26,15 +29,21 @@ class Cost:
         self.estimated = any(run.program.estimated for run in runs)
 
     def seconds(self, network: str | Network | None = None, *, computing: bool = True) -> float:
-        """The time on `network`, by default the one in the options.
+        """Predicts how long the run takes.
 
-        Without `computing`, of the messages alone.
+        Args:
+            network: "wan", "lan" or a `Network`. The default is the `network` option.
+            computing: Whether to include the parties' own work, and not only their messages.
         """
         chosen = self._network if network is None else Options.parse(network=network).network
         return max((turn.end for turn in timeline.play(self._runs, chosen, computing)), default=0.0)
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
-        """Writes the predicted timeline as a JSON file that Perfetto opens."""
+        """Writes the predicted timeline in a form that Perfetto opens.
+
+        Args:
+            path: The JSON file to write.
+        """
         events = timeline.trace_events(timeline.play(self._runs, self._network))
         Path(path).write_text(json.dumps({"traceEvents": events}))
 

@@ -29,7 +29,15 @@ def with_secrets(args: Any, kwargs: Any, share: Callable[[list[Any], list[str]],
 
 
 def secure(function: Callable[..., Any], /, **options: Any) -> Callable[..., Any]:
-    """`function`, simulated on secret shares of its arguments, with its results revealed."""
+    """Wraps a function so that it runs in simulation, on secret shares of its arguments.
+
+    Args:
+        function: A JAX function. Its arrays and numbers are secret unless `public` marks them.
+        **options: The options of `simulate`.
+
+    Returns:
+        A function that takes the same arguments and returns the revealed results as NumPy arrays.
+    """
     owner = Options.parse(**options).parties[0]
 
     @functools.wraps(function, updated=())
@@ -44,9 +52,17 @@ def secure(function: Callable[..., Any], /, **options: Any) -> Callable[..., Any
 
 
 def cost(function: Callable[..., Any], /, *args: Any, prepared: bool = False, **options: Any) -> Cost:
-    """Of running `function` on inputs like `args`, which may be `jax.ShapeDtypeStruct`s.
+    """Predicts what a run of a function sends. It reads only shapes and dtypes, and runs nothing.
 
-    If `prepared`, it is the cost of a run that `mpc.prepare` has made ready, once the inputs are there.
+    Args:
+        function: A JAX function.
+        *args: Its arguments, or a `jax.ShapeDtypeStruct` for each. They are secret unless `public` marks
+            them.
+        prepared: Whether to count a run that `Session.prepare` has made ready, from when its inputs exist.
+        **options: The options of `simulate`.
+
+    Returns:
+        The rounds and bytes. Printing the result shows which lines cause them.
     """
     parsed = parse(options | {"check": False})
     placeholder_for = functools.partial(placeholder, settings=parsed.settings)

@@ -19,8 +19,9 @@ from spu_kernels.runtime.engine import Stored
 from spu_kernels.runtime.preprocessing import planned_layout
 from spu_kernels.runtime.shared import Shared, is_public_marker
 from spu_kernels.runtime.structure import ArrayType, type_of
-from spu_kernels.tables.columns import tracing_for
+from spu_kernels.tables.columns import real_dtype
 from spu_kernels.tables.positions import row_axes
+from spu_kernels.tables.table import with_reals
 from spu_kernels.tables.widening import as_traced, widened
 
 _LISTED_OPERANDS = 6
@@ -90,15 +91,15 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         filled = [
             publics[position] if position in publics else traced[leaf] for position, leaf in enumerate(leaves)
         ]
-        args, kwargs = jax.tree.unflatten(tree, filled)
+        args, kwargs = with_reals(jax.tree.unflatten(tree, filled), real)
         results, result_tree = jax.tree_util.tree_flatten_with_path(function(*args, **kwargs))
         result_trees.extend([result_tree, [jax.tree_util.keystr(path) for path, _ in results]])
         return [leaf for _, leaf in results]
 
+    real = real_dtype(ring)
     result_trees: list[Any] = []  # taken as returned: rebuilding a user's class may drop leaves
     try:
-        with tracing_for(ring):
-            jaxpr = widened(jax.make_jaxpr(call)(*(x._type.example() for x in operands)))
+        jaxpr = widened(jax.make_jaxpr(call)(*(x._type.example() for x in operands)))
     except Exception as error:
         if isinstance(error, Error) or not (isinstance(error, _NEEDS_A_VALUE) or raised_in_library(error)):
             raise

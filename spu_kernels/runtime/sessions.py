@@ -55,7 +55,11 @@ def _one_thread(method: _Method) -> _Method:
 
 
 class Session:
-    """Made by `simulate`, `connect` or `session`. Every party calls the same methods in the same order."""
+    """A group of parties that share inputs, compute on them and reveal results.
+
+    Get one from `session`, `simulate` or `connect`, and use it in a `with` block. Every party must call the
+    same methods in the same order.
+    """
 
     def __init__(self, engine: Engine, observer: Callable[[Run], None] | None = None) -> None:
         self._observer = observer
@@ -78,17 +82,27 @@ class Session:
 
     @property
     def traffic(self) -> Traffic:
-        """The `rounds` and `bytes` so far, counted by the transport."""
+        """The `rounds` and `bytes` that the transport has counted so far."""
         return self._engine.transport.traffic
 
     def is_local(self, party: str) -> bool:
-        """Whether that party runs in this process. In simulation, all do."""
+        """Tells whether a party runs in this process. In simulation, all of them do.
+
+        Args:
+            party: The party's name.
+        """
         return self._engine.is_local(party)
 
     def input(self, owner: str, loader: Callable[[], Any], like: Any = None) -> Any:
-        """Shares the pytree of arrays that `loader` returns. It is called at `owner` only.
+        """Secret-shares one party's arrays. Their structure, shapes and dtypes become public.
 
-        `like` is a pytree of the same structure, needed if that has more than dicts, lists and tuples.
+        Args:
+            owner: The party that has the data.
+            loader: A function of no arguments that returns a pytree of arrays. Only the owner calls it.
+            like: A pytree of the same structure. It is needed if that has more than dicts, lists and tuples.
+
+        Returns:
+            The same pytree, with a shared array for each leaf.
         """
         if not callable(loader):
             raise UnsupportedError(
@@ -105,10 +119,15 @@ class Session:
         types: Mapping[str, Any] | None = None,
         delimiter: str | None = None,
     ) -> Table:
-        """Shares a CSV or Parquet file, or the pandas, Polars or Arrow table that a loader returns.
+        """Secret-shares one party's table. Its columns' names and types and its length become public.
 
-        Only `owner` reads it. `columns` chooses some and confirms a CSV file's header, `types` declares
-        theirs, and `delimiter` is that file's: see docs/tables.md.
+        Args:
+            owner: The party that has the data. No other party reads `source`.
+            source: The path of a CSV or Parquet file, or a function that returns a pandas, Polars or Arrow
+                table.
+            columns: The columns to share. Naming them also confirms which line of a CSV file is its header.
+            types: A type for some columns, such as `{"id": "text"}`. The others' types come from the data.
+            delimiter: The delimiter of a CSV file. By default it is the one in the header's line.
         """
         if not (callable(source) or isinstance(source, str | os.PathLike)):
             raise UnsupportedError(
@@ -132,7 +151,17 @@ class Session:
 
     @_one_thread
     def intersect(self, a: Table, b: Table, on: Names, to: str) -> Any:
-        """The rows of `to` whose key the other owner has too: a data frame there, and None elsewhere."""
+        """Shows one owner which of its rows have a key that the other owner has too.
+
+        Args:
+            a: One owner's table, as `table` returned it.
+            b: The other owner's table.
+            on: The key column, or a list of them.
+            to: The owner who learns the matches.
+
+        Returns:
+            At `to`, a data frame of its own matching rows. At the other parties, None.
+        """
         return intersecting.intersect(self._engine, [a, b], on, to)
 
     @_one_thread
@@ -170,7 +199,16 @@ class Session:
 
     @_one_thread
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """`function` on shared values; any other argument is public. The results stay shared."""
+        """Runs a JAX function on shared values.
+
+        Args:
+            function: The function. Every party must pass the same one.
+            *args: Its arguments. Whatever is not a shared value or a table is public.
+            **kwargs: Its keyword arguments, likewise.
+
+        Returns:
+            The function's results, which stay shared.
+        """
         engine, call = self._engine, trace(function, args, kwargs, self._engine.options.ring)
         operands, types = [x._stored for x in call.operands], call.result_types
         named = engine.identify(operands)
@@ -189,9 +227,13 @@ class Session:
 
     @_one_thread
     def prepare(self, function: Callable[..., Any], /, *args: Any, runs: int = 1, **kwargs: Any) -> None:
-        """Does and sends all that depends on no input, for that many later runs of `function`.
+        """Does ahead all the work of later runs that depends on no input, so that they answer sooner.
 
-        Give a `jax.ShapeDtypeStruct` for each secret that is yet to come. See docs/preparing.md.
+        Args:
+            function: The function that `run` will be given.
+            *args: Its arguments, with a `jax.ShapeDtypeStruct` for each secret that does not exist yet.
+            runs: How many runs to prepare. Zero frees what was prepared for this function.
+            **kwargs: Its keyword arguments, likewise.
         """
         engine, count = self._engine, whole_number("runs", runs, 0, MAX_RUNS)
 
@@ -218,9 +260,14 @@ class Session:
 
     @_one_thread
     def reveal(self, value: Any, to: str | None = None) -> Any:
-        """A pytree of shared values as NumPy arrays, at the party `to` or at all; None at the others.
+        """Opens shared values to one party, or to all.
 
-        A table becomes a pandas data frame.
+        Args:
+            value: A pytree of shared arrays and tables.
+            to: The receiver. By default every party receives the value.
+
+        Returns:
+            At a receiver, the pytree with NumPy arrays and pandas data frames. Elsewhere, None.
         """
         engine = self._engine
         ranks = tuple(map(engine.options.rank, engine.options.parties if to is None else [to]))
@@ -239,13 +286,23 @@ class Session:
 
     @_one_thread
     def save(self, value: Any, path: str | os.PathLike[str]) -> None:
-        """Each party writes its shares of a pytree of shared values to `path`/<party>.shares."""
+        """Keeps shared values for a later session. Each party writes its own shares, and nothing is revealed.
+
+        Args:
+            value: A pytree of shared arrays and tables.
+            path: The folder in which each party writes `<party>.shares`.
+        """
         if self._engine.computes:
             storage.save(self._engine, value, Path(path))
 
     @_one_thread
     def load(self, path: str | os.PathLike[str], like: Any = None) -> Any:
-        """What `save` wrote, in this session or an earlier one. `like` is as for `input`."""
+        """Returns the shared values that `save` wrote, in this session or an earlier one.
+
+        Args:
+            path: The folder that was given to `save`.
+            like: A pytree of the same structure. It is needed if that has more than dicts, lists and tuples.
+        """
         return storage.load(self._engine, Path(path), like)
 
     def _fail(self, error: BaseException) -> None:
@@ -258,7 +315,11 @@ def parse(options: Mapping[str, Any]) -> Options:
 
 
 def simulate(**options: Any) -> Session:
-    """A session with every party in this process. Each holds only its own shares."""
+    """Opens a session with every party in this process. Each party holds only its own shares.
+
+    Args:
+        **options: Any of the options in docs/interface.md, such as `numbers`, `protocol` and `memory`.
+    """
     parsed, launcher = parse(options), launcher_of_script()
     engine = DryEngine(parsed, launcher.placeholders) if launcher.placeholders else Engine(parsed)
     return Session(engine, launcher.observer)

@@ -15,7 +15,11 @@ from spu_kernels.runtime.engine import Stored, digest
 
 
 class Shared:
-    """An array that stays secret-shared. Its shape and dtype are public."""
+    """An array that stays secret-shared. Its shape and dtype are public.
+
+    Pass it to `Session.run` to compute with it, and to `Session.reveal` to read it. It has a `len`, and takes
+    public indices by NumPy's rules.
+    """
 
     def __init__(self, array_type: ArrayType, stored: Stored, origin: str = "an earlier result") -> None:
         self._type, self._stored = array_type, stored
@@ -23,18 +27,22 @@ class Shared:
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis."""
         return self._type.shape
 
     @property
     def dtype(self) -> Any:
+        """The dtype that it has once it is revealed."""
         return self._type.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
@@ -112,7 +120,11 @@ class _Public:
 
 
 def public(value: Any) -> Any:
-    """Marks an argument of `secure` or `cost`, or a part of one, as known to every party."""
+    """Marks an argument of `secure` or `cost` as known to every party.
+
+    Args:
+        value: The argument, or any part of one.
+    """
     return _Public(value)
 
 

@@ -38,7 +38,15 @@ _ADD_HELPER = (
 
 
 class Device(sf.SPU):
-    """Takes what `sf.SPU` takes. Further `options` are those of `sk.simulate` and `sk.connect`."""
+    """A SecretFlow device that takes the place of `sf.SPU`.
+
+    Args:
+        cluster_def: SPU's cluster definition. A further key, "helper", names the helper.
+        link_desc: SPU's settings for links. Only `recv_timeout_ms` has an effect.
+        log_options: SPU's settings for logging, which have no effect.
+        id: The device's name in SecretFlow.
+        **options: The options of `simulate` and `connect`.
+    """
 
     def __init__(
         self,
@@ -69,6 +77,7 @@ class Device(sf.SPU):
         self.init()
 
     def init(self) -> None:
+        """Connects the parties, or starts their simulation. Making a device does this."""
         names, helper = [node.name for node in self._nodes], self.cluster_def.get("helper")
         party = driver.own_party()
         self._unit: Unit
@@ -88,6 +97,7 @@ class Device(sf.SPU):
         self._unit = RealUnit(cluster, party, outsiders, driver.carry, driver.gather, link | self._options)
 
     def shutdown(self) -> None:
+        """Closes the session."""
         self._unit.close()
 
     def __call__(
@@ -130,14 +140,24 @@ class Device(sf.SPU):
         return Opening(self, shares_name[0].get_object(), 2 if driver.own_party() else 1), NoShares()
 
     def dump(self, obj: Object, paths: Sequence[files.Target]) -> None:
-        """Each party writes its own shares. `paths` follows the parties' names in sorted order."""
+        """Has each party write its own shares of an object.
+
+        Args:
+            obj: An object of this device.
+            paths: A file for each party, in the sorted order of their names.
+        """
         if obj.device is not self:
             raise ConfigError("`dump` takes an object of the same device")
         targets = self._by_party(paths)
         self._unit.among_members("dump its shares", lambda session: files.dump(session, obj._value, targets))
 
     def load(self, paths: Sequence[files.Target], like: Any = None) -> Object:
-        """`like` gives the structure of a pytree that is more than dicts, lists and tuples."""
+        """Returns the object that `dump` wrote.
+
+        Args:
+            paths: The files that were given to `dump`.
+            like: A pytree of the same structure. It is needed if that has more than dicts, lists and tuples.
+        """
         targets = self._by_party(paths)
         value = self._unit.among_members(
             "load its shares", lambda session: files.load(session, targets, like)
@@ -168,7 +188,10 @@ class Device(sf.SPU):
         dppsi_bob_sub_sampling: float = 0.9,
         dppsi_epsilon: float = 3,
     ) -> list[dict[str, Any]]:
-        """Between the two parties in `keys`. docs/migration.md lists what is refused."""
+        """Intersects two parties' CSV files. It takes the arguments of `sf.SPU.psi`.
+
+        docs/migration.md lists the values that are refused.
+        """
         named = {party: [own] if isinstance(own, str) else list(own) for party, own in keys.items()}
         repeats = dict(table_keys_duplicated or {})
         request = psi.Request(named, receiver, repeats, broadcast_result, advanced_join_type, left_side)
@@ -221,7 +244,11 @@ class Device(sf.SPU):
         dppsi_bob_sub_sampling: float = 0.9,
         dppsi_epsilon: float = 3,
     ) -> list[PYUObject]:
-        """Each owner's matching rows, aligned; or None, where it is not told."""
+        """Intersects two parties' data frames. It takes the arguments of `sf.SPU.psi_df`.
+
+        Returns:
+            Each owner's matching rows, in the same order. An owner who is not told gets None.
+        """
         held = {each.device.party: each for each in dfs}
         keys = {party: key[x.device] if isinstance(key, Mapping) else key for party, x in held.items()}
         named = {party: [own] if isinstance(own, str) else list(own) for party, own in keys.items()}
@@ -248,4 +275,5 @@ class Device(sf.SPU):
         return [driver.hold(party, results.get(party)) for party in held]
 
     def ub_psi(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Raises `UnsupportedError`, since this device has no unbalanced intersection."""
         raise UnsupportedError("this device has no unbalanced private set intersection: use `psi`")

@@ -49,7 +49,10 @@ def _unless_missing(holds: Any, a: Column, b: Column) -> Any:
 
 
 class Cells:
-    """They compare with one another and with constants. A comparison with a missing cell is false."""
+    """A column of text, categories or dates, as a function sees it.
+
+    It compares with other such columns and with constants. A comparison with a missing cell is false.
+    """
 
     __array_ufunc__ = __hash__ = None  # type: ignore[assignment]
 
@@ -109,6 +112,11 @@ class Cells:
         return self._less(other, swapped=False, negated=True)
 
     def isin(self, values: Iterable[Any]) -> Any:
+        """Tells for each row whether its cell is one of some constants.
+
+        Args:
+            values: The constants.
+        """
         values = [values] if isinstance(values, str) else values
         return jnp.any(
             jnp.stack([jnp.zeros_like(self._column.missing), *(self == each for each in values)]), 0
@@ -116,7 +124,7 @@ class Cells:
 
     @property
     def days(self) -> Any:
-        """Of dates: since 1970-01-01, and 0 where one is missing."""
+        """The days from 1970-01-01 to each date, and 0 where one is missing."""
         return self._column.integers() if self._column.kind.name in ("date", "empty") else self._refuse()
 
     def __sub__(self, other: Any) -> Any:

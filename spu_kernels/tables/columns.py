@@ -1,11 +1,10 @@
 """Columns as 32-bit words, which move and compare alike whatever they stand for. For use within a `step`."""
 
-import contextlib
+import functools
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,22 +14,12 @@ from jax import lax
 from protocols.errors import UnsupportedError
 from spu_kernels.tables.kinds import BIAS, SHORT_TEXT_BYTES, TAG_WORDS, WORD, Kind, text_words
 
-_real: ContextVar[Any] = ContextVar("real", default=np.float32)
+_SINGLE = np.dtype(np.float32)
 
 
 def real_dtype(ring: int) -> np.dtype:
     """Of the tables in a session with that ring."""
     return jax.dtypes.canonicalize_dtype(np.float64 if ring == 128 else np.float32)
-
-
-@contextlib.contextmanager
-def tracing_for(ring: int) -> Iterator[None]:
-    """Meanwhile, integers that meet real arithmetic become that session's real numbers."""
-    token = _real.set(real_dtype(ring))
-    try:
-        yield
-    finally:
-        _real.reset(token)
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -130,26 +119,31 @@ class Column:
         )
 
 
-class Rows(NamedTuple):
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=["columns", "present"], meta_fields=["least_real"]
+)
+@dataclass(frozen=True, eq=False)
+class Rows:
     """Every cell of an absent row is missing."""
 
     columns: OrderedDict[str, Column]
     present: Any
+    least_real: np.dtype = _SINGLE  # the `real_dtype` of the session that is tracing it
 
-    @classmethod
-    def of(cls, columns: Mapping[str, Column], present: Any) -> "Rows":
-        """From columns whose absent rows hold anything."""
-        return cls(OrderedDict((name, each.hidden(~present)) for name, each in columns.items()), present)
+    def having(self, columns: Mapping[str, Column], present: Any) -> "Rows":
+        """Other rows of the same session, from columns whose absent rows hold anything."""
+        hidden = OrderedDict((name, each.hidden(~present)) for name, each in columns.items())
+        return replace(self, columns=hidden, present=present)
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def count(self) -> int:
         return self.present.shape[0]
 
     @property
     def real(self) -> np.dtype:
         """The type of the real numbers that are made from its integers."""
         is_double = any(each.kind.name == "float64" for each in self.columns.values())
-        return np.dtype(np.float64 if is_double else _real.get())
+        return np.dtype(np.float64) if is_double else self.least_real
 
 
 def concatenated(columns: Sequence[Column], kind: Kind) -> Column:

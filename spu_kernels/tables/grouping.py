@@ -107,7 +107,7 @@ class Grouped:
         return self.summary(statistic.column).of(statistic)
 
     def with_keys(self, columns: Mapping[str, Column]) -> Rows:
-        return Rows.of({**self._keys, **columns}, self._present)
+        return self.rows.having({**self._keys, **columns}, self._present)
 
     def _summary(self, name: str) -> "_Summary":
         column = self._orders.get(name, self.rows).columns[name]

@@ -82,7 +82,7 @@ def join(left: Rows, right: Rows, plan: Join) -> tuple[Rows, dict[str, Any]]:
     }
     own = iter(_apart(sides[0], left_cells).items())
     columns = [(name, keys[plan.on.index(name)]) if name in plan.on else next(own) for name in left.columns]
-    return shuffled(Rows.of(dict(columns) | rights, present)), faults
+    return shuffled(left.having(dict(columns) | rights, present)), faults
 
 
 def _other_columns(left: Rows, right: Rows, plan: Join) -> list[dict[str, Column]]:

@@ -89,7 +89,7 @@ class Merger:
                 return Column.of(variance if name == "var" else jnp.sqrt(variance), counts <= 1)
 
             keys = {name: rows.columns[key] for name, key in zip(self.by, self._keys)}
-            return Rows.of(
+            return rows.having(
                 keys | {label: statistic(*x) for label, x in self.statistics.items()}, rows.present
             )
 

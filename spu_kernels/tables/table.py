@@ -5,6 +5,7 @@ import functools
 import operator
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn, cast
 
 import jax
@@ -46,7 +47,11 @@ def _run(name: str, body: Callable[..., Any], *operands: Any) -> Any:
 
 @jax.tree_util.register_pytree_with_keys_class
 class Table:
-    """Named columns with a public number of rows, of which a secret mask says which are present."""
+    """A secret-shared table, as `Session.table` returns it. Each method returns a new table.
+
+    The columns' names and types and the number of rows are public. A secret mask says which rows are present,
+    so nobody learns how many rows a filter or a join has kept.
+    """
 
     def __init__(self, rows: Rows, is_sorted: bool = False, origin: Origin | None = None) -> None:
         self._rows, self._origin = rows, origin
@@ -57,22 +62,27 @@ class Table:
         return [*columns, (jax.tree_util.GetAttrKey("present"), self.present)], (
             self.columns,
             self._is_sorted,
+            self._rows.least_real,
         )
 
     @classmethod
     def tree_unflatten(cls, public: Any, children: Sequence[Any]) -> "Table":
-        return cls(Rows(OrderedDict(zip(public[0], children)), children[-1]), public[1])
+        names, is_sorted, real = public
+        return cls(Rows(OrderedDict(zip(names, children)), children[-1], real), is_sorted)
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The names of the columns, in order."""
         return tuple(self._rows.columns)
 
     @property
     def types(self) -> dict[str, str]:
+        """The name of each column's type."""
         return {name: str(each.kind) for name, each in self._rows.columns.items()}
 
     @property
     def present(self) -> Any:
+        """A secret boolean for each row, which says whether it is part of the table."""
         return self._rows.present
 
     def __repr__(self) -> str:
@@ -113,10 +123,14 @@ class Table:
         origin = self._origin and self._origin._replace(
             cells=self._origin.cells and chosen(self._origin.cells)
         )
-        return Table(Rows(chosen(self._rows.columns), self.present), self._is_sorted, origin)
+        return Table(replace(self._rows, columns=chosen(self._rows.columns)), self._is_sorted, origin)
 
     def __getitem__(self, name: Names) -> Any:
-        """A column, with 0 in absent rows; or for a list of names, a table. docs/tables.md has the types."""
+        """Selects a column as an array, with 0 in absent rows, or several columns as a table.
+
+        Args:
+            name: A column's name, or a list of names.
+        """
         names = self._names(name, "indexing")
         if not isinstance(name, str):
             return self._with_columns(dict(zip(names, names)))
@@ -139,11 +153,19 @@ class Table:
         return step("column", _reals, column, self.present)
 
     def missing(self, name: str) -> Any:
-        """Booleans: whether each row has no value in that column. An absent row has none."""
+        """Returns a secret boolean for each row, which is true if the cell is empty or the row is absent.
+
+        Args:
+            name: The column.
+        """
         return self._rows.columns[self._names(name, "`missing`")[0]].missing
 
     def rename(self, names: Mapping[str, str]) -> "Table":
-        """From old names to new ones."""
+        """Renames columns. Nothing is sent.
+
+        Args:
+            names: The new name for each old one that is to change.
+        """
         self._names(list(names), "`rename`")
         columns = {names.get(name, name): name for name in self.columns}
         if len(columns) < len(self.columns) or not all(isinstance(name, str) for name in columns):
@@ -151,7 +173,11 @@ class Table:
         return self._with_columns(columns)
 
     def filter(self, condition: Any) -> "Table":
-        """The rows for which `condition(table)`, or a shared array of booleans, is true."""
+        """Keeps the rows that meet a condition. A row whose condition is missing is dropped.
+
+        Args:
+            condition: A function of the table that works on each row alone, or a shared array of booleans.
+        """
 
         def body(rows: Rows, passed: Any) -> Rows:
             passes, unknown = _evaluate(condition if passed is None else passed, rows)
@@ -159,27 +185,36 @@ class Table:
                 raise UnsupportedError(
                     f"`filter` needs a boolean for each row. Check its types: the columns are {self.types}"
                 )
-            return Rows.of(rows.columns, rows.present & passes & ~unknown)
+            return rows.having(rows.columns, rows.present & passes & ~unknown)
 
         return Table(_run("filter", body, self._rows, _as_operand(condition)), self._is_sorted)
 
     def assign(self, /, **columns: Any) -> "Table":
-        """With new columns, each from a function of the table so far, a shared array or a constant."""
+        """Adds or replaces columns, in the order given.
+
+        Args:
+            **columns: For each name, a function of the table so far, a shared array or a constant.
+        """
 
         def body(rows: Rows, passed: Mapping[str, Any]) -> list[Column]:
             for name, given in columns.items():
                 values, unknown = _evaluate(given if passed[name] is None else passed[name], rows)
                 column = _as_column(name, values, unknown | ~rows.present)
-                rows = rows._replace(columns=OrderedDict(rows.columns, **{name: column}))
+                rows = replace(rows, columns=OrderedDict(rows.columns, **{name: column}))
             return [rows.columns[name] for name in columns]
 
         made = _run("assign", body, self._rows, {name: _as_operand(each) for name, each in columns.items()})
         return Table(
-            self._rows._replace(columns=self._rows.columns | dict(zip(columns, made))), self._is_sorted
+            replace(self._rows, columns=self._rows.columns | dict(zip(columns, made))), self._is_sorted
         )
 
     def sort(self, by: Names, descending: bool | Sequence[bool] = False) -> "Table":
-        """Stably, with missing values last."""
+        """Sorts the rows. Equal rows keep their order, and missing values come last.
+
+        Args:
+            by: A column, or a list of them with the most significant first.
+            descending: Whether the largest comes first, for all columns or for each.
+        """
         names = self._names(by, "`sort`")
         downs = list(descending) if isinstance(descending, list | tuple) else [descending] * len(names)
         if len(downs) != len(names):
@@ -194,17 +229,25 @@ class Table:
         return Table(_run("sort", body, self._rows), is_sorted=True)
 
     def head(self, n: int = 5) -> "Table":
-        """The first n rows that are present."""
+        """Keeps the first rows that are present.
+
+        Args:
+            n: How many to keep. This number is public.
+        """
         n = _count("`head`", n, 0)
 
         def body(rows: Rows) -> Rows:
             first = first_rows(partitioned(rows.present, rows), max(n, 1))
-            return first if n else Rows.of(first.columns, jnp.zeros(1, bool))
+            return first if n else rows.having(first.columns, jnp.zeros(1, bool))
 
         return Table(_run("head", body, self._rows), self._is_sorted)
 
     def stack(self, *others: "Table") -> "Table":
-        """Its rows, and then those of other tables that have the same columns."""
+        """Appends the rows of other tables.
+
+        Args:
+            *others: Tables that have the same columns.
+        """
         kinds = {name: each.kind for name, each in self._rows.columns.items()}
         for other in map(_table, others):
             if different := sorted(kinds.keys() ^ set(other.columns)):
@@ -221,7 +264,9 @@ class Table:
             columns = [
                 (name, concatenated([x.columns[name] for x in parts], kind)) for name, kind in kinds.items()
             ]
-            return Rows(OrderedDict(columns), jnp.concatenate([x.present for x in parts]))
+            return Rows(
+                OrderedDict(columns), jnp.concatenate([x.present for x in parts]), parts[0].least_real
+            )
 
         return Table(_run("stack", body, self._rows, *(other._rows for other in others)))
 
@@ -234,7 +279,15 @@ class Table:
         max_rows: int | None = None,
         suffixes: tuple[str, str] = ("_x", "_y"),
     ) -> "Table":
-        """In a random order. If a key is repeated on both sides, `max_rows` must bound the result."""
+        """Pairs the rows of two tables that have equal keys. The result is in a random order.
+
+        Args:
+            other: The right table.
+            on: The key column, or a list of them. A missing key matches nothing.
+            how: "inner", or "left" to keep the rows of this table that have no partner.
+            max_rows: A public bound on the result's rows. It is needed if keys repeat on both sides.
+            suffixes: What to append to a name that both tables have, on the left and on the right.
+        """
         if how not in ("inner", "left"):
             raise UnsupportedError(f'`how` must be "inner" or "left", not {how!r}')
         names = _table(other)._names(self._names(on, "`on`"), "`on`")
@@ -250,10 +303,21 @@ class Table:
         return Table(rows)
 
     def group_by(self, by: Names, *more: str) -> "Groups":
+        """Groups the rows by their keys, for `agg`. A row with a missing key is in no group.
+
+        Args:
+            by: The key column, or a list of them.
+            *more: Further key columns.
+        """
         return Groups(self, self._names([*self._names(by, "`group_by`"), *more], "`group_by`"))
 
     def agg(self, /, **statistics: Any) -> "Table":
-        """One row. Each statistic is (column, name), or (column, "quantile", q)."""
+        """Computes statistics of the whole table, as one row.
+
+        Args:
+            **statistics: For each new column, a pair such as `("income", "mean")`, or a triple such as
+                `("income", "quantile", 0.9)`.
+        """
         return Groups(self, []).agg(**statistics)
 
     def _for_revealing(self) -> "Table":
@@ -266,11 +330,17 @@ class Table:
 
 
 class Groups:
+    """The rows of a table in groups, as `Table.group_by` returns them."""
+
     def __init__(self, table: Table, by: Sequence[str]) -> None:
         self._table, self._by = table, by
 
     def agg(self, /, **statistics: Any) -> Table:
-        """A row for each group, sorted by key. The statistics are as for `Table.agg`."""
+        """Computes statistics of each group. The result has a row for each, sorted by key.
+
+        Args:
+            **statistics: The new columns, as for `Table.agg`.
+        """
         parsed = {label: grouping.Statistic.parse(label, each) for label, each in statistics.items()}
         self._check(parsed)
         body = functools.partial(grouping.aggregate, by=self._by, statistics=parsed)
@@ -288,6 +358,19 @@ class _Untyped(Table):
     def __getitem__(self, name: Names) -> Any:
         is_empty = isinstance(name, str) and self.types.get(name) == "empty"
         return Cells(str(name), self._rows.columns[str(name)]) if is_empty else super().__getitem__(name)
+
+
+def with_reals(tree: Any, real: np.dtype) -> Any:
+    """A pytree whose tables make real numbers of that type from their integers."""
+
+    def retyped(node: Any) -> Any:
+        if isinstance(node, Table):
+            return Table(retyped(node._rows), node._is_sorted)
+        return replace(node, least_real=real) if isinstance(node, Rows) else node
+
+    nodes, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Table | Rows))
+    has_tables = any(isinstance(node, Table | Rows) for node in nodes)
+    return jax.tree.unflatten(structure, map(retyped, nodes)) if has_tables else tree
 
 
 def _table(other: Any) -> Table:
