@@ -14,11 +14,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from protocols.errors import UnsupportedError
+from protocols.runtime import Source
 from spu_kernels.compiler.jaxprs import inner_jaxprs, live, primitives_in
+from spu_kernels.compiler.sources import user_line
 from spu_kernels.hlo.primitives import reveal
 from spu_kernels.versions import scope_batched_branches
 
-HIDDEN_REVEAL = (
+_HIDDEN_REVEAL = (
     "sk.reveal is in a branch or a loop step under vmap, where it runs for every element, so it would open "
     "values that the program does not ask for. Move it outside"
 )
@@ -52,8 +55,9 @@ def _marks_survive() -> bool:
     return any(_revealing_equations(jaxpr, False))
 
 
-def hidden_reveal(jaxpr: Any) -> Any:
-    """The first such equation at any depth, or None. If marks cannot be trusted, every `reveal` is one."""
+def require_no_hidden_reveal(jaxpr: Any, source: Source) -> None:
+    """Looks at every depth. If marks cannot be trusted, every `reveal` counts as hidden."""
     if "reveal" not in primitives_in(jaxpr):
-        return None
-    return next(_revealing_equations(jaxpr, not _marks_survive()), None)
+        return
+    if refused := next(_revealing_equations(jaxpr, not _marks_survive()), None):
+        raise UnsupportedError(f"{Source(*(user_line(refused) or source[:2]), 'reveal')}: {_HIDDEN_REVEAL}")

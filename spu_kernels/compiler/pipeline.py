@@ -10,9 +10,9 @@ import numpy as np
 
 import hal
 from hal.ops.stacking import Stacking
-from protocols.errors import ConfigError, UnsupportedError
+from protocols.errors import ConfigError
 from protocols.runtime import Parameters, Source, collector_paused
-from spu_kernels.compiler.disclosure import HIDDEN_REVEAL, hidden_reveal
+from spu_kernels.compiler.disclosure import require_no_hidden_reveal
 from spu_kernels.compiler.fingerprint import Fingerprint
 from spu_kernels.compiler.ir import Program, flatten
 from spu_kernels.compiler.lowering import control, kernels, tiles  # noqa: F401 - they fill the table of rules
@@ -20,7 +20,6 @@ from spu_kernels.compiler.lowering.interpreter import default_kind, kind_of, low
 from spu_kernels.compiler.passes import REWRITES
 from spu_kernels.compiler.passes.batching import batch_leaves
 from spu_kernels.compiler.passes.rerolling import reroll_loops
-from spu_kernels.compiler.sources import user_line
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Executable(NamedTuple):
 
 def compile(request: Request, parameters: Sequence[np.ndarray] = ()) -> Executable:
     """`parameters` has an example of each that `specialisation` has put into the jaxpr."""
-    _require_no_hidden_reveal(request)
+    require_no_hidden_reveal(request.jaxpr.jaxpr, request.source)
     # Kernels that are written in JAX mix dtypes and ranks, whatever the user has forbidden.
     with collector_paused(), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         program = flatten(request.jaxpr)
@@ -61,12 +60,6 @@ def compile(request: Request, parameters: Sequence[np.ndarray] = ()) -> Executab
 def compile_once(request: Request) -> Executable:
     """`compile`, with the most recent schedules kept."""
     return compile(request)
-
-
-def _require_no_hidden_reveal(request: Request) -> None:
-    if refused := hidden_reveal(request.jaxpr.jaxpr):
-        where = Source(*(user_line(refused) or request.source[:2]), "reveal")
-        raise UnsupportedError(f"{where}: {HIDDEN_REVEAL}")
 
 
 def _lowered_to_fit(

@@ -16,7 +16,7 @@ import spu_kernels as sk
 from protocols.errors import ConfigError
 from protocols.transports.rpc import channels, identity
 from spu_kernels.cli.keys import write_cluster
-from spu_kernels.compat.nodes import Node, pinned_cluster
+from spu_kernels.compat.nodes import NodeSpec, pinned_cluster
 from spu_kernels.deploy.cluster import Cluster, read_cluster, trial_cluster
 from tests.deploy.parties import RUN, new_cluster, ping_pong, play_all
 from tests.deploy.test_refusals import issued_by_bob
@@ -183,7 +183,7 @@ WEAK = {
 def test_a_weak_key_is_refused_wherever_a_certificate_is_taken_in(cause, tmp_path):
     path = install(tmp_path, alice=credentials(WEAK[cause]()))
     own = {"private_key_path": tmp_path / "bob.key"}
-    nodes = [Node(x.name, x.address, None, tmp_path / f"{x.name}.crt", own) for x in CLUSTER.members]
+    nodes = [NodeSpec(x.name, x.address, None, tmp_path / f"{x.name}.crt", own) for x in CLUSTER.members]
     offered = replace(CLUSTER.members[0], pem=(tmp_path / "alice.crt").read_bytes())
     for take_in in (
         lambda: sk.connect(path, "alice"),

@@ -1,6 +1,7 @@
 """Runs that are prepared before their inputs exist."""
 
 import os
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -150,7 +151,7 @@ def test_material_that_serves_twice_is_caught(protocol, monkeypatch):
     assert_masks_are_fresh(protocol=protocol)
 
     def resume(program, party, arguments, material, sound=Program.resume):
-        return sound(program, party, arguments, type(material)(list(material.registers), []))
+        return sound(program, party, arguments, replace(material, registers=list(material.registers)))
 
     monkeypatch.setattr(preprocessing.PreprocessingStore, "take", lambda self, key, _: self._runs[key][0])
     with pytest.raises(AssertionError, match="serves one run"):

@@ -28,8 +28,9 @@ from spu_kernels.compiler.arrays import (
     to_hal,
     within_dtype,
 )  # fmt: skip
+from spu_kernels.compiler.disclosure import require_no_hidden_reveal
 from spu_kernels.compiler.ir import Kind, Program, flatten
-from spu_kernels.compiler.jaxprs import CALLS, primitives_of
+from spu_kernels.compiler.jaxprs import CALLS, opened, primitives_of
 from spu_kernels.compiler.lowering.constants import require_encodable
 from spu_kernels.compiler.lowering.sizes import least_bytes
 from spu_kernels.compiler.parameters import NeedsConstant, admit
@@ -77,6 +78,7 @@ def interpret(context: Context, jaxpr: Any, arguments: Sequence[Value]) -> list[
     """Rewrites and lowers a jaxpr within a program: a loop's body, a branch, or a kernel written in JAX."""
     known, kinds = _BODIES.setdefault(jaxpr, {}), (*map(kind_of, arguments), default_kind(context.floating))
     if kinds not in known:
+        require_no_hidden_reveal(opened(jaxpr)[0], context.graph.source)  # a kernel may have applied vmap
         known[kinds] = flatten(jaxpr).typed(kinds[:-1], kinds[-1])
         for rewrite in REWRITES:
             known[kinds] = rewrite(known[kinds])

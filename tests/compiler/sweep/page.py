@@ -11,6 +11,7 @@ from tests.compiler.sweep import exceptions
 PATH = Path(__file__).parents[3] / "docs" / "primitives.md"
 _TEMPLATE = Path(__file__).with_name("page.md.in")
 JAX_VERSION = (0, 10)
+_MADE_BY_PASSES = {"activation", "bounded", "rounded", "tiles"}
 
 _NEVER_SECRET = """
     after_all axis_index create_token dim_as_value dimension_size empty empty2 iota iota_2x32_shape
@@ -31,13 +32,14 @@ def listed_primitives():
 
 
 def text():
+    rules, complex_rules = (table.keys() - _MADE_BY_PASSES for table in (RULES, COMPLEX_RULES))
     by_reason = itertools.groupby(sorted(REFUSALS, key=REFUSALS.get), REFUSALS.get)
     refusals = sorted((_code(list(names)), reason[0].upper() + reason[1:]) for reason, names in by_reason)
     not_called = [f"{reason}: {_code(names)}." for reason, names in exceptions.NOT_CALLED.items()]
     return _TEMPLATE.read_text().format(
-        both=_code(RULES.keys() & COMPLEX_RULES.keys()),
-        real=_code(RULES.keys() - COMPLEX_RULES.keys()),
-        complex=_code(COMPLEX_RULES.keys() - RULES.keys()),
+        both=_code(rules & complex_rules),
+        real=_code(rules - complex_rules),
+        complex=_code(complex_rules - rules),
         calls=_code(CALLS),
         never=_code([*_NEVER_SECRET.split(), *CONSTANTS]),
         refusals=_rows(refusals),
