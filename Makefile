@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest -q -rs
 # Without a Docker engine, the Compose tests are selected only so that they say why they are skipped.
 QUICK = not slow $(shell docker info >/dev/null 2>&1 || echo or docker)
 
-.PHONY: demo test test-slow test-compose test-thorough test-pretrained lint
+.PHONY: demo docs test test-slow test-compose test-thorough test-pretrained lint
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
@@ -34,6 +34,11 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.docs
+	rm -rf build/manual && mkdir -p build/manual
+	cp -R *.md docs examples build/manual
+	$(BIN)/mkdocs build
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

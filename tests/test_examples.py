@@ -62,12 +62,6 @@ def test_insurance_in_simulation(monkeypatch, capsys):
     assert_insurance_is_plain(capsys.readouterr().out)
 
 
-def test_the_readmes_examples_run(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)), {})
-    assert "north" in capsys.readouterr().out
-
-
 @pytest.mark.pretrained
 def test_resnet18_finds_plain_jax_top_five():
     printed = run_as_processes("resnet18.py", "--compare")

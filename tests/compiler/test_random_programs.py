@@ -1,18 +1,25 @@
-"""Seeded random programs, which mix operations, dtypes, loops and empty shapes as no one kernel does."""
+"""Random programs, which mix operations, dtypes, loops and empty shapes as no one kernel does."""
 
 import contextlib
+import itertools
 import re
+from unittest import mock
 
+import hypothesis
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 from jax import lax
 
-from tests.fixed import run_securely
-from tests.support import CONFIGURATIONS, assert_close, grid
+import spu_kernels as sk
+from hal.ops.tiles import Tiles
+from tests import features
+from tests.features import slow, thorough
+from tests.support import assert_close, grid
 
-SIDE = 4
+SIDE, ARGUMENTS = 4, 5
 ORDER = np.array([3, 0, 0, 2])
 STEPS = [
     lambda a, b, c: a + b,
@@ -92,29 +99,33 @@ def multiplies(step, operands):
         return bool(re.search(r"\b(mul|dot_general|rem)\b", str(jax.make_jaxpr(step)(*operands))))
 
 
-def random_program(seed, length=25):
-    """A function, its arguments, and its results in plain JAX."""
+def arguments_of(seed):
     random = np.random.default_rng(seed)
-    arguments = [
+    return [
         *grid(seed, 2, SIDE, SIDE, step=0.5),
         random.integers(-3, 4, (SIDE, SIDE), np.int32),
         random.integers(0, 256, (SIDE, SIDE), np.uint8),
         random.random((SIDE, SIDE)) < 0.5,
     ]
-    values, steps = list(map(jnp.asarray, arguments)), []
-    while len(steps) < length:
-        number = random.integers(len(STEPS))
-        chosen = [len(values) - 1 - random.geometric(0.25) % len(values) for _ in range(3)]
-        operands = [values[index] for index in chosen]
-        if any(np.isinf(operand).any() for operand in operands) and multiplies(STEPS[number], operands):
+
+
+@st.composite
+def programs(draw, length, samples):
+    """A function, and for each of so many samples, its arguments followed by what plain JAX makes of them."""
+    seed, steps = draw(st.integers(0, 99)), []
+    values = [list(map(jnp.asarray, arguments_of(seed + 100 * i))) for i in range(samples)]
+    recent = st.tuples(*[st.sampled_from([1, 2, 3, 4, 5, 7, 11])] * 3)
+    # Hypothesis likes to repeat a choice, so each is a move from the step before.
+    moves = draw(st.lists(st.tuples(st.integers(1, len(STEPS)), recent), min_size=length, max_size=length))
+    for number, (_, ages) in zip(itertools.accumulate(move for move, _ in moves), moves):
+        step, chosen = STEPS[number % len(STEPS)], [-age % len(values[0]) for age in ages]
+        operands = [[own[index] for index in chosen] for own in values]
+        if any(np.isinf(x).any() for own in operands for x in own) and multiplies(step, operands[0]):
             continue
-        try:
-            value = STEPS[number](*operands)
-        except TypeError:  # not for these dtypes
-            continue
-        if is_exact(value):
-            values.append(value)
-            steps.append((STEPS[number], chosen))
+        with contextlib.suppress(TypeError):  # not for these dtypes
+            if all(map(is_exact, results := [step(*own) for own in operands])):
+                values = [[*own, result] for own, result in zip(values, results)]
+                steps.append((step, chosen))
 
     def program(*arguments):
         values = list(arguments)
@@ -122,20 +133,56 @@ def random_program(seed, length=25):
             values.append(step(*(values[index] for index in chosen)))
         return values
 
-    return program, arguments, values
+    return program, values
 
 
-VARIANTS = [*CONFIGURATIONS.values(), {"ring": 128}, {"exact_truncation": True}, {"network": "lan"}]
+def run(function, arguments, prepared, **options):
+    with sk.simulate(**options) as mpc:
+        if prepared:
+            mpc.prepare(function, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arguments))
+        shared = [mpc.input("alice", lambda x=x: x) for x in arguments]
+        before, result = mpc.traffic, mpc.run(function, *shared)
+        used, cost = mpc.traffic - before, sk.cost(function, *arguments, prepared=prepared, **options)
+        assert prepared or cost.estimated or (used.rounds, used.bytes) == (cost.rounds, cost.bytes)
+        assert not mpc._preprocessing
+        return mpc.reveal(result)
 
 
-SEEDS = [
-    *range(18),
-    *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(18, 36)),
-    *(pytest.param(seed, marks=[pytest.mark.slow, pytest.mark.thorough]) for seed in range(36, 120)),
-]
+@pytest.mark.parametrize("examples", [3, pytest.param(20, marks=[slow, thorough])])
+@pytest.mark.parametrize("two_parties", [False, pytest.param(True, marks=slow)], ids=["helper", "two"])
+@pytest.mark.parametrize("prepared", [False, True], ids=["at once", "prepared"])
+@pytest.mark.parametrize("numbers", ["float", "fixed"])
+def test_a_random_program_is_exact(numbers, prepared, two_parties, examples):
+    def check(data):
+        program, [values] = data.draw(programs(16, 1))
+        options = data.draw(features.options(numbers, two_parties))
+        assert_close(run(program, values[:ARGUMENTS], prepared, **options), values, 0, 0)
+
+    features.for_examples(examples, check)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_program_is_exact(seed):
-    program, arguments, expected = random_program(seed)
-    assert_close(run_securely(program, *arguments, **VARIANTS[seed % len(VARIANTS)]), expected, 0, 0)
+@slow
+@pytest.mark.parametrize("examples", [3, pytest.param(12, marks=thorough)])
+@pytest.mark.parametrize("two_parties", [False, pytest.param(True, marks=thorough)], ids=["helper", "two"])
+@pytest.mark.parametrize("numbers", ["float", "fixed"])
+def test_a_random_program_is_exact_in_tiles(numbers, two_parties, examples):
+    """It runs on a long batch of three samples. Tiles that were out of order would mix those up."""
+    order = np.random.default_rng(0).integers(0, 3, 2500)
+
+    def check(data):
+        program, samples = data.draw(programs(6, 3))
+        options = data.draw(features.options(numbers, two_parties))
+        values = [np.stack(own)[order] for own in zip(*samples)]
+        with mock.patch.object(Tiles, "_converse", autospec=True, side_effect=Tiles._converse) as tiled:
+            try:
+                memory = (40 if two_parties else 10) << 20
+                results = run(
+                    jax.vmap(program), values[:ARGUMENTS], data.draw(st.booleans()), memory=memory, **options
+                )
+            except sk.ConfigError as refusal:
+                assert "working memory" in str(refusal)
+                hypothesis.reject()
+        assert_close(results, values, 0, 0)
+        hypothesis.assume(tiled.called)
+
+    features.for_examples(examples, check)
