@@ -186,18 +186,20 @@ def verdict(shadow: np.ndarray, actual: np.ndarray | None, settings: Settings, s
     if actual is None or (source[:2], settings) in _warned[1]:
         return
     is_huge = np.abs(shadow.imag) > settings.largest_finite(settings.fraction_bits)
-    is_mask = is_huge & np.isclose(
-        np.asarray(actual, REAL), shadow.imag, _TOLERANCE
-    )  # it would dwarf the rest
+    # A mask would dwarf the rest.
+    is_mask = is_huge & np.isclose(np.asarray(actual, REAL), shadow.imag, _TOLERANCE)
     usable = np.isfinite(shadow.imag) & ~is_mask
     ideal, actual = shadow.imag[usable], np.asarray(actual, REAL)[usable]
     errors, largest = np.abs(actual - ideal), np.abs(ideal).max(initial=0)
     # Where nothing should be left, rounding leaves a little; only a decision that went wrong leaves more.
     if errors.max(initial=0) > (_TOLERANCE * largest or 0.5):
         worst = errors.argmax()
+        cause = f"digits below 2^-{settings.fraction_bits} were lost on the way. To keep them"
+        if is_huge[usable][worst]:
+            cause = "it is beyond the range, where only masks keep their size. To keep it"
         message = (
             f"{source}: an entry of about {ideal[worst]:.4g} comes out as {actual[worst]:.4g}, because "
-            f"digits below 2^-{settings.fraction_bits} were lost on the way. To keep them, use {FLOATS}"
+            f"{cause}, use {FLOATS}"
         )
         warnings.warn(message, PrecisionWarning, stacklevel=2)
         _warned[1].add((source[:2], settings))

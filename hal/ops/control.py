@@ -16,6 +16,7 @@ from hal.ops.routine import Compiled, Layout, LocalShares, Offline, block, expor
 from protocols.runtime import Conversation, Material, PartyContext, Round, frame_sizes, traffic
 
 _MOST_BYTES_AHEAD = 1 << 28  # for one loop. A longer one does all its work in the run
+_STEP_BYTES = 1024  # about what the objects of one step's material take, however small its arrays
 
 Values = list[Value]
 # From a context, invariants, a carry and some rows of each sequence, to the next carry and rows of outputs.
@@ -144,7 +145,7 @@ def repeat(
     if is_prepared:
         offline = Offline(ahead, functools.partial(rehearse, True), _masks_ahead(context, step))
     layouts_after = [*step.layouts[:width], *joined]
-    results = iter(block(online, operands, layouts_after, rehearse, memory, estimated, offline))
+    results = iter(block(context, online, operands, layouts_after, rehearse, memory, estimated, offline))
     return [next(results) if layout else x for x, layout in zip(carry, settled)], list(results)
 
 
@@ -163,7 +164,7 @@ def _can_be_prepared(
     return (
         _masks_ahead(context, step)[: len(carried)] == carried
         and context.graph.is_ahead(*itertools.chain(*given))
-        and count * traffic(step.program.rehearse(ahead=True)).bytes <= _MOST_BYTES_AHEAD
+        and count * (traffic(step.program.rehearse(ahead=True)).bytes + _STEP_BYTES) <= _MOST_BYTES_AHEAD
     )
 
 
@@ -196,5 +197,11 @@ def switch(index: Value, branches: Sequence[Branch], operands: Values) -> Values
     dearest = max(programs, key=lambda program: traffic(program.rehearse()).bytes)
     passed = [*closure.operands, (index, Layout.of(index))]
     return block(
-        converse, passed, layouts, dearest.rehearse, lambda: max(x.memory() for x in programs), estimated
+        index.context,
+        converse,
+        passed,
+        layouts,
+        dearest.rehearse,
+        lambda: max(x.memory() for x in programs),
+        estimated,
     )

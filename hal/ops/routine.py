@@ -250,6 +250,7 @@ class Offline(NamedTuple):
 
 
 def block(
+    context: Context,
     converse: Callable[..., Conversation],
     operands: Sequence[tuple[Value, Layout]],
     results: Sequence[Layout],
@@ -265,7 +266,6 @@ def block(
     the messages for `cost`; if they are only typical ones, the cost is `estimated`. `memory` gives the bytes
     that a party needs for it. With an `offline` part, `converse` is also given that part's material.
     """
-    context = operands[0][0].context
     tensors = [export(value, layout) for value, layout in operands]
     counts, holders = list(map(len, tensors)), [layout.holders(context) for layout in results]
 

@@ -65,7 +65,15 @@ class Tiles:
     def run(self) -> Values:
         operands = [*self._closure.operands, *zip(self._operands, self._given)]
         estimated = any(step.program.estimated for step in self._steps)
-        return block(self._converse, operands, self._layouts, self._rehearse, self.memory, estimated)
+        return block(
+            self._operands[0].context,
+            self._converse,
+            operands,
+            self._layouts,
+            self._rehearse,
+            self.memory,
+            estimated,
+        )
 
     def _step(self, index: int) -> Compiled:
         return self._steps[-(index == self._count - 1)]

@@ -172,5 +172,5 @@ def revealed_order(words: Sequence[Value]) -> Value:
         return comparing(budget).program.memory() + _BOOKKEEPING_BYTES * budget
 
     results = [Layout((rows, count), INDEX)]
-    [order] = ops.block(converse, list(zip(words, layouts)), results, rehearse, memory, True)
+    [order] = ops.block(context, converse, list(zip(words, layouts)), results, rehearse, memory, True)
     return order

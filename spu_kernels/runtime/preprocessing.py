@@ -24,6 +24,7 @@ from spu_kernels.runtime.engine import Engine, Job, SharesByRank, Stored
 
 MAX_BYTES = 4 << 30  # of material, at each party
 MAX_RUNS = 100_000  # in one call
+_OBJECT_BYTES = 112  # of an array beside its data, which counts in a long loop of small values
 
 
 class Preparation(NamedTuple):
@@ -197,7 +198,7 @@ class PreprocessingStore:
     def _size(self, run: PreparedRun, party: str, outside: set[int]) -> int:
         material = run.materials.get(self._engine.options.rank(party))
         owners = {id(x): x for x in map(_owner, _arrays(material and material.made))}
-        return sum(x.nbytes for key, x in owners.items() if key not in outside)
+        return sum(x.nbytes + _OBJECT_BYTES for key, x in owners.items() if key not in outside)
 
     def _require_room(self, count: int, size: int, roughly: str) -> None:
         room = MAX_BYTES - sum(run.size for runs in self._runs.values() for run in runs)

@@ -179,6 +179,17 @@ def test_a_loop_in_a_branch_not_taken_need_not_finish(either_way):
         run_securely(guarded, np.float32(50), max_loop_steps=2)
 
 
+@pytest.mark.parametrize("numbers", ["float", "fixed"])
+def test_nor_does_a_rolled_one_show_whether_it_would(numbers):
+    def guarded(take, n):
+        return lax.cond(take, lambda: lax.while_loop(lambda n: n > 0, lambda n: n - 1, n), lambda: n)
+
+    secure = sk.secure(guarded, max_loop_steps=300, numbers=numbers, check=False)
+    assert secure(np.False_, np.int32(1000)) == 1000
+    with pytest.raises(sk.ConfigError):
+        secure(np.True_, np.int32(1000))
+
+
 def peek(v):
     return lax.cond(v > 0, jax.jit(lambda v: sk.reveal(v + 1)), jnp.negative, v)
 

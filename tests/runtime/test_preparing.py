@@ -247,8 +247,54 @@ def test_real_parties_that_would_use_different_material_are_stopped():
     )
 
 
+@pytest.fixture
+def rolled(monkeypatch):
+    """Every loop is rolled, with one step in its body."""
+    monkeypatch.setattr("spu_kernels.compiler.lowering.loops.stepping._UNROLLED_SIZE", 0)
+    monkeypatch.setattr("spu_kernels.compiler.lowering.loops.stepping._STEPS_IN_A_ROLLED_BODY", 1)
+
+
+def assert_steps_are_fresh(**options):
+    """Every step opens the same w * w, so a mask that serves twice shows as a repeated message."""
+
+    def program(x, w):
+        return lax.fori_loop(0, 8, lambda _, x: jnp.maximum(x * x, w * w * w), x)
+
+    x, heard = np.arange(64, dtype=np.int32) % 2, []
+    with fixed.simulate(check=False, **options) as mpc:
+        mpc.prepare(program, types(x), types(x))
+        shared, deliver = [mpc.input("alice", lambda: x) for _ in range(2)], mpc._engine.transport._deliver
+
+        def overhear(exchanges, meter):
+            for sender, exchange in enumerate(exchanges):
+                for receiver, pieces in exchange.outgoing.items():
+                    heard.extend((sender, receiver, each.tobytes()) for each in pieces if each.nbytes >= 16)
+            return deliver(exchanges, meter)
+
+        mpc._engine.transport._deliver = overhear
+        mpc.run(program, *shared)
+    assert heard
+    if len(set(heard)) < len(heard):
+        raise Leak("two steps share a mask")
+
+
+@pytest.mark.parametrize("protocol", ["masked", "two_party"])
+def test_material_that_serves_two_steps_is_caught(protocol, rolled, monkeypatch):
+    assert_steps_are_fresh(protocol=protocol)
+    made = {}
+
+    def prepare_once(program, party, arguments, sound=Program.prepare):
+        if (key := (program, party.streams)) not in made:
+            made[key] = yield from sound(program, party, arguments)
+        return replace(made[key], registers=list(made[key].registers))
+
+    monkeypatch.setattr(Program, "prepare", prepare_once)
+    with pytest.raises(Leak, match="two steps share"):
+        assert_steps_are_fresh(protocol=protocol)
+
+
 @pytest.mark.parametrize("options", [{}, {"numbers": "float"}, {"protocol": "two_party"}], ids=str)
-def test_a_rolled_loop_is_prepared_step_by_step(options, monkeypatch):
+def test_a_rolled_loop_is_prepared_step_by_step(options, rolled):
     def program(x, rows):
         def step(x, row):
             return jnp.maximum(x * row, -0.5) + 0.25, x * x
@@ -256,7 +302,6 @@ def test_a_rolled_loop_is_prepared_step_by_step(options, monkeypatch):
         x, squares = jax.lax.scan(step, x, rows)
         return jnp.maximum(x, squares.sum(0))
 
-    monkeypatch.setattr("spu_kernels.compiler.lowering.loops.stepping._UNROLLED_SIZE", 0)
     arguments = grid(0, 3), grid(1, 9, 3)
     with fixed.simulate(**options) as mpc:
         mpc.prepare(program, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arguments), runs=2)

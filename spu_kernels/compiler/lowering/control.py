@@ -170,7 +170,7 @@ class _While:
         carry = [self._holds(context, self._invariants, state), *state, *(state[i] for i in running)]
         if steps:
             carry, _ = stepping.run(context, stepping.one_by_one(step), self._invariants, carry, [], steps)
-        _require_finished(_any(carry[0]), steps)
+        _require_finished(context, _any(carry[0]), steps)
         return carry[1 : 1 + len(state)]
 
 
@@ -186,9 +186,8 @@ def _where(active: Value, new: Values, old: Values) -> Values:
     ]
 
 
-def _refuse_if(fault: Value, reason: str) -> None:
+def _refuse_if(context: Context, fault: Value, reason: str) -> None:
     """Opens one bit. Nothing more is revealed before every party has seen it."""
-    context = fault.context
     message = f"{context.graph.source}: {reason}"
     opened = hal.reveal(fault if context.predicate is None else fault & context.predicate)
 
@@ -201,13 +200,13 @@ def _refuse_if(fault: Value, reason: str) -> None:
 
 @rule("table_require", takes_public=True)
 def table_require(fault: Value, *values: Value, message: str, **_: Any) -> Values:
-    _refuse_if(fault, message)
+    _refuse_if(fault.context, fault, message)
     return list(values)
 
 
-def _require_finished(unfinished: Value, steps: int) -> None:
+def _require_finished(context: Context, unfinished: Value, steps: int) -> None:
     advice = "Raise that option, or bound the loop's condition"
-    _refuse_if(unfinished, f"the loop had not finished after max_loop_steps={steps} steps. {advice}")
+    _refuse_if(context, unfinished, f"the loop had not finished after max_loop_steps={steps} steps. {advice}")
 
 
 @rule("while", complex_too=True)
