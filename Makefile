@@ -17,7 +17,7 @@ test: $(VENV)/.test
 test-slow: $(VENV)/.test
 	$(PYTEST) -n auto --dist worksteal -m "slow and not docker and not pretrained and not thorough" \
 	  --ignore tests/deploy/test_scale.py
-	$(PYTEST) tests/deploy/test_scale.py
+	$(PYTEST) -m "not thorough" tests/deploy/test_scale.py
 
 test-compose: $(VENV)/.test
 	$(PYTEST) -m docker tests/deploy

@@ -11,7 +11,13 @@ CONFIGURATIONS = {
     "four": {"parties": ("alice", "bob", "carol", "dave"), "helper": "bob"},
     "plain": {"protocol": "plain"},
 }
-every_protocol = pytest.mark.parametrize("options", CONFIGURATIONS.values(), ids=CONFIGURATIONS)
+
+
+def every_protocol(test):
+    """Its first case runs under each configuration. Its others do so only in `make test-thorough`."""
+    return pytest.mark.every_protocol(
+        pytest.mark.parametrize("options", CONFIGURATIONS.values(), ids=CONFIGURATIONS)(test)
+    )
 
 
 def grid(seed, *shape, scale=1.0, step=2.0**-10):

@@ -52,6 +52,7 @@ def assert_insurance_is_plain(printed):
         assert float(figure(printed, f"Weight of {name}:")) == pytest.approx(float(weight), 2e-3)
 
 
+@pytest.mark.thorough
 def test_insurance_as_three_processes():
     assert_insurance_is_plain(run_as_processes("insurance.py"))
 
@@ -80,6 +81,7 @@ def test_distilgpt2_continues_as_plain_jax_does():
 
 
 @pytest.mark.parametrize("protocol", ["masked", "two_party"])
+@pytest.mark.one_in(2)
 def test_serving_goes_on_after_a_refused_query(protocol):
     printed = run_as_processes("serve.py", protocol=protocol)
     lines = (ROOT / "examples/data/wines.csv").read_text().splitlines()

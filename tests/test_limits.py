@@ -100,6 +100,7 @@ refusal(lambda: mpc.table("alice", path, types=dict(id="text[1024]", note="text[
     assert "`memory`" in join and "row 200001" in cell.replace(",", "") and "beyond the limit" in declared
 
 
+@pytest.mark.slow
 def test_a_join_of_a_million_rows_is_within_the_default_of_this_class_of_machine(monkeypatch):
     monkeypatch.setattr(options, "default_memory", lambda: 4 * GIB)
     with sk.simulate(check=False) as mpc:

@@ -154,6 +154,7 @@ def test_run_simulates(capsys):
     assert capsys.readouterr().out == "sum 42\n"
 
 
+@pytest.mark.slow
 def test_run_local_starts_a_process_a_party(start):
     launcher = start("run", "--local", "sum.py", "40")
     output, errors = launcher.communicate(timeout=PATIENCE)

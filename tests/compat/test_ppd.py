@@ -111,6 +111,7 @@ def run_nodes(folder, task, **layout):
         {"owners": (2, 3), "protocol": "CHEETAH", "members": 2},
     ],
 )
+@pytest.mark.one_in(2)
 def test_real_nodes_run_only_their_own_functions(layout, tmp_path):
     seen_at = dict(zip(layout["owners"], (["loaded"], [SEEN_AT_P2])))
     for number, report in enumerate(run_nodes(tmp_path, "script", **layout)):
@@ -147,6 +148,7 @@ def test_a_simulation_outlasts_a_failure():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("owners", [(1, 0), (1, 3), (3, 0)])
+@pytest.mark.one_in(2)
 def test_a_failure_at_one_node_raises_at_all_and_the_script_goes_on(owners, tmp_path):
     for number, (errors, later) in enumerate(run_nodes(tmp_path, "failing_script", owners=owners)):
         assert later == (-x).tolist()

@@ -103,6 +103,7 @@ def test_empty_and_nested_loops(either_way):
     assert_matches_jax(nested, X)
 
 
+@pytest.mark.slow
 def test_gradient_through_a_scan(either_way):
     def loss(w, xs):
         return lax.scan(lambda h, x: (jax.nn.relu(h * w + x), h * h), 0.0, xs)[1].sum()

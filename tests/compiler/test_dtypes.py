@@ -130,6 +130,7 @@ STRICT = {
 
 
 @pytest.mark.parametrize("function", STRICT.values(), ids=STRICT)
+@pytest.mark.slow
 def test_strict_promotion_binds_the_program_and_not_the_kernels(function):
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         assert_matches_jax(function, MATRIX)

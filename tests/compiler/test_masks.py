@@ -40,6 +40,7 @@ def test_a_mask_hides_signs_and_missing_values(name):
     assert masked.tobytes() == np.float32([120, 0, 0, 0, -7]).tobytes()
 
 
+@pytest.mark.slow
 def test_it_does_so_in_tiles():
     def function(x, keep):
         mask = keep.astype(np.float32)

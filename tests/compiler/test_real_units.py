@@ -15,10 +15,8 @@ from benchmarks.yardstick.workloads import WORKLOADS
 from spu_kernels.versions import enable_x64
 from tests.support import assert_close, assert_matches_jax
 
-_SLOW = {"least_squares", "wide_pseudo_inverse", "normal_equations"}
-every_case = pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in _SLOW)) for n in CASES]
-)
+pytestmark = pytest.mark.slow
+every_case = pytest.mark.parametrize("name", CASES)
 
 
 @every_case
@@ -51,19 +49,17 @@ def test_fixed_point_is_right_or_gives_advice_that_works(name):
         assert not complaint(function, args, **{option: int(value) if value.isdigit() else value})
 
 
-@pytest.mark.parametrize("numbers", ["fixed", pytest.param("float", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("numbers", ["fixed", pytest.param("float", marks=pytest.mark.thorough)])
 def test_singular_values_of_columns_in_different_units(numbers):
     assert_matches_jax(lambda x: jnp.linalg.svd(x, compute_uv=False), table[:300], rtol=5e-3, numbers=numbers)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in cases.CASES if name != "while_secret"])
 def test_the_hard_cases_in_floats(name):
     function, args, *_ = cases.CASES[name]
     assert_matches_jax(function, *args, check=False)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_workloads_in_floats(name):
     function, args = WORKLOADS[name]()

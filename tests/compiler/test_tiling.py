@@ -98,6 +98,7 @@ def test_tiles_give_the_answer_of_the_whole(name, runs):
 @slow
 @pytest.mark.parametrize("name", ["two results", "a step", "the first of equal maxima"])
 @pytest.mark.parametrize("options", [{"numbers": "float"}, {"ring": 128}, {"parties": list("abcd")}], ids=str)
+@pytest.mark.one_in(2)
 def test_under_other_options(name, options, runs):
     assert_matches_jax(*CASES[name], memory=16 << 20, **options)
     assert runs.called
@@ -105,6 +106,7 @@ def test_under_other_options(name, options, runs):
 
 @slow
 @pytest.mark.parametrize("name", ["two results", "a step"])
+@pytest.mark.one_in(2)
 def test_between_two_parties(name, runs):
     """Their smallest batches of transfers take more."""
     assert_matches_jax(*CASES[name], memory=4 * MEMORY, protocol="two_party")
@@ -123,6 +125,7 @@ def test_between_two_parties(name, runs):
     ],
     ids=str,
 )
+@pytest.mark.one_in(2)
 def test_a_run_keeps_within_the_limit(name, options, watch):
     watch.keeps_ledger, (function, *args) = False, CASES[name]
     options = {"memory": MEMORY} | options

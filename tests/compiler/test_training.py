@@ -12,7 +12,10 @@ datasets = pytest.importorskip("sklearn.datasets")
 
 pytestmark = pytest.mark.slow
 STEPS, BATCH = 100, 32
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(1, 5))]
+every_seed = pytest.mark.parametrize(
+    ("seed", "steps"),
+    [(0, 20), *(pytest.param(seed, STEPS, marks=pytest.mark.thorough) for seed in range(5))],
+)
 ADAM = optax.adam(1e-3)
 
 
@@ -46,13 +49,13 @@ def batches(seed):
     return list(zip(images[rows].astype(np.float32) / 16, labels[rows].astype(np.int32)))
 
 
-def loss_ratios(seed, secure_step, **options):
+def loss_ratios(seed, steps, secure_step, **options):
     """The loss on shares over plain JAX's, at each step."""
     weights = Classifier().init(jax.random.key(seed), np.zeros((1, 64), np.float32))
     plain, ratios = (weights, ADAM.init(weights)), []
     with sk.simulate(**options) as mpc:
         shared = mpc.input("bob", lambda: plain, like=plain)
-        for batch in batches(seed):
+        for batch in batches(seed)[:steps]:
             *shared, secure = mpc.run(secure_step, *shared, *mpc.input("alice", lambda batch=batch: batch))
             *plain, value = step(*plain, *batch)
             ratios.append(mpc.reveal(secure) / value)
@@ -60,16 +63,19 @@ def loss_ratios(seed, secure_step, **options):
     return np.array(ratios)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_default_follows_jaxs_loss_at_every_step(seed):
-    assert abs(loss_ratios(seed, step, check=False) - 1).max() <= 0.01
+@every_seed
+def test_the_default_follows_jaxs_loss_at_every_step(seed, steps):
+    assert abs(loss_ratios(seed, steps, step, check=False) - 1).max() <= 0.01
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_float_optimiser_beside_a_fixed_point_network(seed):
-    assert abs(loss_ratios(seed, step_with_a_float_optimiser, numbers="fixed", check=False)[-1] - 1) <= 0.02
+@every_seed
+def test_a_float_optimiser_beside_a_fixed_point_network(seed, steps):
+    assert (
+        abs(loss_ratios(seed, steps, step_with_a_float_optimiser, numbers="fixed", check=False)[-1] - 1)
+        <= 0.02
+    )
 
 
 def test_an_epsilon_that_encodes_as_zero_is_explained():
     with pytest.raises(sk.RangeError, match=r'eps.*numbers="float".*sk.floating'):
-        loss_ratios(0, step, numbers="fixed")
+        loss_ratios(0, STEPS, step, numbers="fixed")

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings("error::spu_kernels.PrecisionWarning")
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.slow
 def test_a_workload_is_right_and_within_its_ceiling(name):
     function, args = WORKLOADS[name]()
     function = jax.jit(function)
@@ -30,6 +31,7 @@ def test_a_workload_is_right_and_within_its_ceiling(name):
 
 
 @pytest.mark.parametrize("name", ORDINARY)
+@pytest.mark.slow
 def test_a_case_gives_jaxs_answer_with_and_without_the_check(name):
     function, args, *_ = CASES[name]
     expected = jax.jit(function)(*args)

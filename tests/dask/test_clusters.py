@@ -98,6 +98,7 @@ def lose_results(self, number):
     return outcome
 
 
+@pytest.mark.slow
 def test_workers_send_what_one_machine_would(play, tmp_path):
     assert_right(outcomes := play(positive_total))
     alone = play(positive_total, without=NAMES)
@@ -106,6 +107,7 @@ def test_workers_send_what_one_machine_would(play, tmp_path):
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="the profiler is safe here")
+@pytest.mark.slow
 def test_workers_stop_their_profiler(play, clients):
     assert_right(play(positive_total))
     assert not any(
@@ -118,6 +120,7 @@ def test_two_parties(play):
     assert_right(play(positive_total, NAMES[:2], protocol="two_party"))
 
 
+@pytest.mark.slow
 def test_a_batch_that_one_party_loses_is_done_afresh_and_counted_once(play):
     """The ledger of draws, which is on in every test, holds it to fresh masks."""
     with planted(lose_results):
@@ -160,6 +163,7 @@ def test_a_party_that_counted_a_lost_batch_would_be_caught(play):
     assert all(isinstance(x, sk.PartyError) and "disagree" in str(x) for x in outcomes), outcomes
 
 
+@pytest.mark.slow
 def test_a_task_that_dask_runs_again_does_nothing(play):
     second_runs = []
 
@@ -190,6 +194,7 @@ def test_a_batch_that_always_fails_ends_the_job_and_quotes_nothing(play):
 
 @slow
 @pytest.mark.parametrize("moment", ["before it reports", "before it is fetched"])
+@pytest.mark.one_in(2)
 def test_a_worker_that_freezes_after_its_work_is_replaced(play, clients, moment):
     thawed, fetches, gather = threading.Event(), itertools.count(), clients["bob"]._gather
 

@@ -38,6 +38,7 @@ def in_frames(frame, count):
 @pytest.mark.parametrize(
     "options", [{}, {"protocol": "two_party"}, {"ring": 128}, {"numbers": "fixed"}], ids=str
 )
+@pytest.mark.one_in(3)
 def test_a_gradient_summed_over_two_owners_partitions(options):
     labels, model = ROWS[:, 0] > 0, Model(grid(1, 3), np.float32(0.5))
 
@@ -88,6 +89,7 @@ def test_a_map_takes_its_public_arguments_as_they_were(mpc, workers, wrap, unwra
     assert_close(mpc.reveal(totals.sum()), ROWS.sum(0))
 
 
+@pytest.mark.slow
 def test_files_go_when_nothing_needs_them(mpc, tmp_path):
     def files():
         gc.collect()
@@ -107,6 +109,7 @@ def test_files_go_when_nothing_needs_them(mpc, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "by"), [*((kind, ["g"]) for kind in VALUES), ("reals", [])])
+@pytest.mark.one_in(2)
 def test_statistics_by_group(mpc, workers, kind, by):
     frame = random_frame(0, 48, g=list(range(-4, 9)), x=VALUES[kind], kept=[True, True, False])
     tables = workers.table("alice", in_frames(frame, 3)).map_partitions(

@@ -23,6 +23,7 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.one_in(2)
 def test_real_parties_give_jaxs_answer(name):
     function, args, *_ = CASES[name]
     cluster = new_cluster()

@@ -57,6 +57,8 @@ def assert_blamed(victim, remotes, since, seconds):
 
 
 @pytest.mark.parametrize("victim", ["alice", pytest.param("carol", marks=pytest.mark.slow)])
+@pytest.mark.one_in(2)
+@pytest.mark.slow
 def test_a_killed_party_is_named_and_a_rerun_works(spawn, victim):
     views, remotes = dict.fromkeys(NAMES, new_cluster()), spawn(4)
     spare = remotes.pop()
@@ -73,6 +75,7 @@ def test_a_killed_party_is_named_and_a_rerun_works(spawn, victim):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("victim", "size", "timeout"), [("carol", 8 << 20, 6), ("alice", 100, 30)])
+@pytest.mark.one_in(2)
 def test_a_frozen_party_is_named_within_the_timeout(spawn, victim, size, timeout):
     remotes = spawn(3)
     connect_all(remotes, dict.fromkeys(NAMES, new_cluster()), timeout)
@@ -102,13 +105,14 @@ def test_a_busy_party_is_not_taken_for_dead(spawn):
     assert remotes[1].result() is None
 
 
-@pytest.mark.parametrize("gap", [0.5, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("gap", [0.5, pytest.param(7, marks=pytest.mark.slow)])
 def test_parties_start_in_any_order(gap):
+    """The longer gap is beyond the time-out."""
     cluster = new_cluster()
 
     def play(name):
         time.sleep(gap * {"bob": 0, "carol": 0.5, "alice": 1}[name])
-        join(cluster, name).close()
+        join(cluster, name, timeout=5).close()
 
     assert in_threads(play) == [None] * 3
 

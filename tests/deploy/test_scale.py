@@ -50,6 +50,7 @@ def relayed():
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.one_in(3)
 def test_the_relay_counts_what_cost_predicts(relayed, name):
     relay, remotes = relayed
     function, args = WORKLOADS[name]()

@@ -121,6 +121,7 @@ def test_exp_saturates_without_the_check():
 
 
 @pytest.mark.parametrize("mask", [-np.inf, -1e9, -1e30, np.finfo(np.float32).min])
+@pytest.mark.slow
 def test_masks(mask):
     def function(x, keep):
         rows = jnp.where(keep, x, mask)
@@ -219,6 +220,7 @@ def adam(gradient):
     return gradient / (jnp.sqrt(gradient * gradient) + 1e-8)
 
 
+@pytest.mark.slow
 def test_a_divisor_that_encodes_as_zero_names_both_remedies():
     with pytest.raises(sk.RangeError, match=r'test_functions.py:\d+.*numbers="float".*sk.floating'):
         fixed.secure(adam)(f32(0, 1))

@@ -80,6 +80,7 @@ def test_a_sum_along_other_axes_may_be_small():
 
 @pytest.mark.parametrize("scale", [2.0**-5, 1, 300])
 @pytest.mark.parametrize("root", [lax.rsqrt, jnp.sqrt])
+@pytest.mark.slow
 def test_the_root_of_a_mean_takes_no_round_for_the_mean(root, scale):
     def of_mean(x):
         return root(jnp.mean(x * x, 1) + 1e-5)
@@ -90,6 +91,7 @@ def test_the_root_of_a_mean_takes_no_round_for_the_mean(root, scale):
 
 
 @pytest.mark.parametrize("ring", [64, 128])
+@pytest.mark.slow
 def test_a_numerator_of_many_different_constants(ring):
     tops, x = np.float32([3, 2.5, 2.2, 2.1, 1.9, 1.7, -2.7, 0]), np.float32([2, 4, 5, 1, 1, 1, 3, 3])
     assert_close(fixed.secure(lambda x: tops / x, ring=ring)(x), tops / x, **TIGHT)

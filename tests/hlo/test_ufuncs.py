@@ -57,6 +57,7 @@ def every_method(ufunc, x, at, starts):
 @pytest.mark.parametrize(
     "name", [name if name in COMMON else pytest.param(name, marks=pytest.mark.slow) for name in UFUNCS]
 )
+@pytest.mark.one_in(3)
 def test_every_method_with_public_and_secret_indices(name):
     ufunc, x = UFUNCS[name]
 

@@ -18,6 +18,7 @@ PROTOCOLS = ["masked", pytest.param("two_party", marks=pytest.mark.slow)]
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.one_in(5)
 def test_a_classical_model(name, protocol, tmp_path):
     _, model, x = trained(name)
     path, x = saved(model, tmp_path), x[:600] if protocol == "masked" else x[::15][:40]
@@ -30,6 +31,8 @@ def test_a_classical_model(name, protocol, tmp_path):
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("exporter", ["dynamo", "script"])
+@pytest.mark.one_in(3)
+@pytest.mark.slow
 def test_a_network_from_pytorch(exporter, protocol):
     path, x = FIXTURES / f"{exporter}_0.onnx", grid(0, 3, 3, 8, 8)
     [got], [wanted] = served(path, x, protocol=protocol), reference(path, x)

@@ -1,5 +1,7 @@
 """Every node test of every supported operator: in plain JAX to the test's own tolerance, and on secrets."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,16 +38,20 @@ def check(case, run, tmp_path, tolerance=None):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("most", [3, pytest.param(1000, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("kind", SUPPORTED)
-def test_operator(kind, tmp_path):
+def test_operator(kind, most, tmp_path):
+    """All its cases run in the clear, and at `most` so many of them on secrets."""
+    cases = by_operator()[kind]
     with enable_x64(True):
-        for case in by_operator()[kind]:
+        for index, case in enumerate(cases):
             if is_refused(case.name):
                 with pytest.raises(sk.UnsupportedError):
                     check(case, in_the_clear, tmp_path)
                 continue
             check(case, in_the_clear, tmp_path)
-            check(case, on_secrets, tmp_path, (2e-3, 1e-3))
+            if index % math.ceil(len(cases) / most) == 0:
+                check(case, on_secrets, tmp_path, (2e-3, 1e-3))
     jax.clear_caches()
 
 

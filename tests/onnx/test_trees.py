@@ -78,6 +78,7 @@ def test_lightgbm_s_thresholds_beside_zero(tmp_path):
     np.testing.assert_array_equal(got[:, :6], wanted[:, :6])
 
 
+@pytest.mark.slow
 def test_padding_to_a_given_depth_changes_no_answer(tmp_path):
     path, x = saved(stumps([0.5]), tmp_path), np.float32([[0], [0.5], [1], [np.nan]])
     for depth in (2, 4, 8):

@@ -16,7 +16,7 @@ def _own_keys_repeat(watch):
 
 
 @pytest.mark.parametrize("scenario", usual_scenarios + more_scenarios)
-@pytest.mark.parametrize("party", ["alice", "bob", "carol"])
+@pytest.mark.parametrize("party", ["alice", pytest.param("bob", marks=pytest.mark.slow), "carol"])
 def test_one_of_three(scenario, party):
     assert_private(scenario, [party])
 
@@ -24,5 +24,6 @@ def test_one_of_three(scenario, party):
 @pytest.mark.slow
 @pytest.mark.parametrize("scenario", usual_scenarios)
 @pytest.mark.parametrize("coalition", ["ac", "cd", "b"])
+@pytest.mark.one_in(2)
 def test_coalitions_among_four(scenario, coalition):
     assert_private(scenario, coalition, parties=list("abcd"), helper="b")

@@ -45,6 +45,7 @@ def python(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_read_only_installation_imports_and_runs(python, tmp_path):
     for package in ("spu_kernels", "hal", "protocols"):
         shutil.copytree(PROJECT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
@@ -65,6 +66,7 @@ def test_a_folder_that_is_lost_after_import_costs_only_the_cache(python):
     )
 
 
+@pytest.mark.slow
 def test_the_cache_is_used_while_it_can_be_read(python, tmp_path):
     def indexes():
         return {path: path.stat().st_mtime_ns for path in (tmp_path / "__pycache__").glob("*.nb?")}

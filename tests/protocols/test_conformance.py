@@ -221,6 +221,7 @@ def test_all_and_convert(b, count):
     ("signed", "exact", "latency"),
     [(False, False, 1e3), (True, False, 1e3), (True, False, 0), (True, True, 0)],
 )
+@pytest.mark.one_in(3)
 def test_leading_bit(b, signed, exact, latency, narrow):
     b, width = Bench(*b.setting, Network(latency, 1e8)), 21 if narrow else b.ring.bits - 2
     x = around_powers_of_two(width, signed)
@@ -256,6 +257,7 @@ def test_piecewise(b):
 
 
 @pytest.mark.parametrize("count", [2, 13, 32])
+@pytest.mark.one_in(2)
 def test_shuffle(b, count):
     x = np.arange(40 * count).reshape(40, count).astype(object)
     p, shuffle = b.protocol, b.protocol.shuffle(40, count)

@@ -30,6 +30,7 @@ def test_the_example_gives_jaxs_answer(function):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["max_63", "softmax", "argsort"])
+@pytest.mark.one_in(3)
 def test_the_example_runs_the_workloads(name):
     function, args = WORKLOADS[name]()
     assert_matches_jax(function, *args, protocol="beaver")

@@ -150,6 +150,7 @@ INDICES = [
 
 @pytest.mark.parametrize("options", [{}, {"numbers": "float"}, {"protocol": "two_party"}])
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64, bool])
+@pytest.mark.one_in(3)
 def test_a_shared_value_is_indexed_as_numpy_does_for_no_message(dtype, options):
     x = (X + 1j * X[::-1] if dtype == np.complex64 else X > 0 if dtype is bool else X).astype(dtype)
     with fixed.simulate(**options) as mpc:
@@ -229,6 +230,7 @@ def iterate(x, y, steps):
     return x, other, history
 
 
+@pytest.mark.slow
 def test_a_long_unrolled_loop_compiles_as_a_rolled_one():
     x, y = grid(0, 4), grid(1, 4, scale=0.3)
     assert tensors(lambda x, y: iterate(x, y, 1200)[:2], x, y) < 30_000
@@ -277,6 +279,7 @@ def test_a_run_in_tiles_is_not_compiled_for_each_rate(compilations):
     assert len(compilations) == 2 and min(rounds) > 10
 
 
+@pytest.mark.slow
 def test_an_unrolled_loop_is_rerolled_with_a_changing_rate(compilations):
     def descend(x, rate):
         for _ in range(400):

@@ -80,6 +80,7 @@ def test_a_gradient_has_the_kind_of_its_argument():
 
 
 @pytest.mark.parametrize("size", [0, 10**6], ids=["rolled", "unrolled"])
+@pytest.mark.slow
 def test_a_carry_may_hold_both_kinds(size, monkeypatch):
     def program(x):
         def step(state, _):

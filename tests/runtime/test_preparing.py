@@ -109,6 +109,7 @@ def test_material_fits_only_the_values_and_constants_that_it_was_made_for():
         assert not mpc._preprocessing
 
 
+@pytest.mark.slow
 def test_loops_sorts_and_reveals_run_prepared():
     def program(x):
         x = lax.fori_loop(0, 400, lambda _, x: jnp.maximum(x * 0.999, -x), x)

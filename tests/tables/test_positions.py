@@ -33,6 +33,7 @@ def adults(mpc):
 
 
 @pytest.mark.parametrize("name", BY_POSITION)
+@pytest.mark.slow
 def test_an_array_of_filtered_rows_is_not_revealed(mpc, adults, name):
     with pytest.raises(sk.UnsupportedError, match="which rows passed"):
         mpc.reveal(mpc.run(BY_POSITION[name], adults))

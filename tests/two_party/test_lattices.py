@@ -78,6 +78,7 @@ def test_the_modulus_and_the_secret_are_those_of_the_standard(bits):
 
 
 @both_rings
+@pytest.mark.slow
 def test_a_ciphertext_is_its_message_and_a_small_error(bits):
     scheme, nonce, message = rlwe.scheme(bits), seed(), uniform(RINGS[bits], rlwe.scheme(bits).degree)
     basis, q, (key, public) = scheme.basis, scheme.basis.modulus, keys(bits)

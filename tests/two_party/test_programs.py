@@ -24,6 +24,7 @@ NAMES = "alice", "bob"
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.one_in(3)
 def test_a_workload(name):
     function, args = WORKLOADS[name]()
     assert_matches_jax(jax.jit(function), *args, **TWO)
@@ -31,6 +32,7 @@ def test_a_workload(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.one_in(2)
 def test_a_case(name):
     function, args, *_ = CASES[name]
     assert_matches_jax(function, *args, **TWO, **OPTIONS.get(name, {}))
@@ -54,6 +56,7 @@ def test_integers_are_exact(ring):
     assert_matches_jax(lambda x, y: (x @ y, x * y.T, x[0] * y[:, 0]), x, y, ring=ring, **TWO)
 
 
+@pytest.mark.slow
 def test_a_loop_takes_new_transfers_and_triples_at_each_step():
     def iterate(x):
         return lax.fori_loop(0, 70, lambda _, y: jnp.maximum(y * x, -0.5) + 0.25, x)
@@ -61,6 +64,7 @@ def test_a_loop_takes_new_transfers_and_triples_at_each_step():
     assert_matches_jax(iterate, grid(0, 3000, scale=0.2), **TWO)
 
 
+@pytest.mark.slow
 def test_floats():
     x = np.float32([3e38, -1e-30, np.nan, 7.25])
     assert_matches_jax(lambda x: (x * 0.5 + x[::-1], jnp.sqrt(x)), x, atol=0, rtol=1e-6, protocol="two_party")

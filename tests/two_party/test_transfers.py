@@ -82,6 +82,7 @@ def test_each_direction_and_connection_has_its_own_delta():
     assert len({own["sending"].delta.tobytes() for each in connections for own in each.values()}) == 4
 
 
+@pytest.mark.slow
 def test_requests_across_all_sources_share_no_pad():
     made = transfers([Elements(RING64, (count,)) for count in (5, 80_000, 70_001, 3, 500_000, 600_000, 9)])
     base, difference, chosen, choice = map(np.concatenate, zip(*made))

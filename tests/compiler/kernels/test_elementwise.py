@@ -33,6 +33,7 @@ def test_reals_compare_over_their_whole_range(options):
 
 @pytest.mark.parametrize("ring", [64, 128])
 @pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.slow
 def test_integers_wrap_and_compare_as_in_jax(dtype, ring):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     x, y = all_pairs([low, low + 1, 0, 1, high // 2, high // 2 + 1, high], dtype)

@@ -97,6 +97,7 @@ def test_every_kind_of_index(function, kind):
     ],
     ids=["narrow link", "plain", "four parties", "ring 128"],
 )
+@pytest.mark.slow
 def test_secret_indices_with_other_options(function, options):
     assert_matches_jax(function, TABLE, AT, ROWS, **options)
 

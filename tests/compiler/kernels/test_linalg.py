@@ -94,6 +94,7 @@ def test_eigh_of_a_large_graded_matrix(ring):
 
 @SCALES
 @pytest.mark.parametrize("shape", [(5, 3), pytest.param((2, 2, 4), marks=SLOW)])
+@pytest.mark.slow
 def test_qr_has_lapacks_signs(shape, scale):
     a = grid(0, *shape) * np.float32(scale)
     a[..., 1] *= 64

@@ -54,7 +54,7 @@ def test_real_parties_run_loops_together():
         return relax(400)(x, rate), halve(rate), halve(rate, sk.reveal)
 
     def play(name):
-        with sk.connect(cluster, party=name, max_loop_steps=3) as mpc:
+        with sk.connect(cluster, party=name, max_loop_steps=3, numbers="fixed") as mpc:
             return mpc.reveal(mpc.run(loops, *mpc.input("alice", lambda: (X, RATE))))
 
     for results in in_threads(play):

@@ -13,7 +13,7 @@ from tests.compiler.sweep.harness import MODULES, judge
 from tests.support import assert_close
 
 CALLS = [*numpy_calls.CALLS, *lax_calls.CALLS]
-_ONE_IN = 12  # of the calls is made by `make test`
+_ONE_IN = 24  # of the calls is made by `make test`
 
 _REFUSALS = {
     name: f"`{primitive}`" for primitive, names in exceptions.REFUSED.items() for name in names.split()
@@ -31,10 +31,12 @@ def marks(index, call, numbers):
     """Floats take several times as long."""
     if numbers == "fixed":
         return [pytest.mark.slow] * bool(index % _ONE_IN)
-    if not index % (3 * _ONE_IN) and "linalg" not in call.title:
+    if not index % (2 * _ONE_IN) and "linalg" not in call.title:
         return []
     is_doubtful = call.title.removeprefix("jax.") in exceptions.NARROW | exceptions.FLOATS_ONLY
-    return [pytest.mark.slow] + [pytest.mark.thorough] * bool(index % 6 and not is_doubtful)
+    return [pytest.mark.slow] + [pytest.mark.thorough] * bool(
+        (index % 6 or "linalg" in call.title) and not is_doubtful
+    )
 
 
 @pytest.mark.filterwarnings("error::spu_kernels.PrecisionWarning")

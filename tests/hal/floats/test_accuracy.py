@@ -35,6 +35,7 @@ def test_error_over_the_float32_range(name):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.slow
 def test_special_values(name):
     function, args = FUNCTIONS[name][0], pairs(SPECIAL) if name in BINARY else [SPECIAL]
     got, wanted = secure(function, check=True)(*args), np.asarray(function(*args))
@@ -124,6 +125,7 @@ DISCRETE = {
 
 @pytest.mark.parametrize("check", [False, True])
 @pytest.mark.parametrize("name", DISCRETE)
+@pytest.mark.slow
 def test_discrete_functions_of_one(name, check):
     x = np.concatenate(
         [SPECIAL, np.arange(-8, 8, 0.25, np.float32), np.float32([2**31, -(2**31)]), spread(5, 50)]
