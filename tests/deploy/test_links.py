@@ -56,7 +56,7 @@ def assert_blamed(victim, remotes, since, seconds):
     assert time.monotonic() - since < seconds
 
 
-@pytest.mark.parametrize("victim", ["alice", pytest.param("carol", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("victim", ["alice", "carol"])
 @pytest.mark.one_in(2)
 @pytest.mark.slow
 def test_a_killed_party_is_named_and_a_rerun_works(spawn, victim):

@@ -48,7 +48,7 @@ STEPS = {
 }
 
 
-@pytest.mark.parametrize("examples", [2, pytest.param(12, marks=[slow, thorough])])
+@pytest.mark.parametrize("examples", [4, pytest.param(12, marks=[slow, thorough])])
 @pytest.mark.parametrize("two_parties", [False, pytest.param(True, marks=slow)], ids=["helper", "two"])
 @pytest.mark.parametrize("prepared", [False, pytest.param(True, marks=slow)], ids=["at once", "prepared"])
 @pytest.mark.parametrize("numbers", ["float", pytest.param("fixed", marks=slow)])

@@ -92,8 +92,8 @@ def test_every_kind_of_index(function, kind):
     [
         {"network": NARROW_LINK},
         {"protocol": "plain"},
-        pytest.param({"parties": ("a", "b", "c", "d"), "helper": "a"}, marks=pytest.mark.slow),
-        pytest.param({"ring": 128, "exact_truncation": True}, marks=pytest.mark.slow),
+        {"parties": ("a", "b", "c", "d"), "helper": "a"},
+        {"ring": 128, "exact_truncation": True},
     ],
     ids=["narrow link", "plain", "four parties", "ring 128"],
 )
