@@ -66,7 +66,7 @@ class Program:
 
     def is_constant(self, atom: Any, *numbers: float) -> bool:
         """Whether it is known now, and each of its elements is one of these numbers."""
-        while equation := self.maker(atom, "convert_element_type", *COPIES):
+        while equation := self.maker(atom, "convert_element_type", "slice", *COPIES):
             atom = equation.invars[0]
         value = atom.val if isinstance(atom, Literal) else self.constants.get(atom)
         return value is not None and bool(np.isin(np.asarray(value), numbers).all())
@@ -182,6 +182,8 @@ class _Builder:
             results = equation.outvars
             if name in CALLS and not self._keeps(equation):
                 results = self.inline(equation.params[CALLS[name]], equation.invars, equation)
+            elif name == "device_put" and not variables(equation.invars):  # how old JAX wraps a literal
+                results = equation.invars
             elif name == "parameter":  # one variable for each, so that other passes see what is the same
                 results = self._parameters.setdefault(equation.params["number"], results)
             if results is equation.outvars:

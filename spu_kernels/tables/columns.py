@@ -1,6 +1,5 @@
 """Columns as 32-bit words, which move and compare alike whatever they stand for. For use within a `step`."""
 
-import functools
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -119,9 +118,7 @@ class Column:
         )
 
 
-@functools.partial(
-    jax.tree_util.register_dataclass, data_fields=["columns", "present"], meta_fields=["least_real"]
-)
+@jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Every cell of an absent row is missing."""
@@ -129,6 +126,13 @@ class Rows:
     columns: OrderedDict[str, Column]
     present: Any
     least_real: np.dtype = _SINGLE  # the `real_dtype` of the session that is tracing it
+
+    def tree_flatten(self) -> tuple[Any, np.dtype]:
+        return (self.columns, self.present), self.least_real
+
+    @classmethod
+    def tree_unflatten(cls, least_real: np.dtype, children: Sequence[Any]) -> "Rows":
+        return cls(children[0], children[1], least_real)
 
     def having(self, columns: Mapping[str, Column], present: Any) -> "Rows":
         """Other rows of the same session, from columns whose absent rows hold anything."""

@@ -119,7 +119,8 @@ class _Top:
             return len(set(known).intersection(line.cells)), len(line.names) > 1
 
         lines = [x for number in self._numbers for x in self._readings(number)]
-        lines.append(self._split(self._numbers[0], _WHOLE_LINE))
+        if (whole := self._split(self._numbers[0], _WHOLE_LINE)) not in lines:
+            lines.append(whole)
         nearest = max(lines, key=found)
         if not found(nearest)[0]:
             return nearest

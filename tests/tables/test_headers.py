@@ -141,3 +141,10 @@ def test_a_name_cannot_steer_a_terminal(mpc, read):
             mistake()
         shown.append(str(raised.value))
     assert "\x1b" not in "".join(shown)
+
+
+@pytest.mark.parametrize("delimiter", [None, ";"])
+@pytest.mark.parametrize("rows", [["1", "2"], ["ann", "bo"]], ids=["numbers", "text"])
+def test_the_name_of_a_sole_column_can_be_confirmed(mpc, read, rows, delimiter):
+    table = read("\n".join(["id", *rows]), columns=["id"], delimiter=delimiter)
+    assert sorted(str(cell) for [cell] in cells(mpc.reveal(table))) == rows
