@@ -61,8 +61,8 @@ def cosh(x: Value) -> Value:
 
 
 def _levelling_off(x: Value, ratio: Callable[..., np.ndarray], edge: float) -> Value:
-    factor, is_sentinel = curve_and_beyond(absolute(x), ratio, 0.0, edge)
-    return select(is_sentinel, ops.sign(x), x * factor)
+    factor, is_flat = curve_and_beyond(absolute(x), ratio, 0.0, edge)
+    return select(is_flat, ops.sign(x), x * factor)
 
 
 def tanh(x: Value) -> Value:
@@ -101,7 +101,8 @@ def erf_inv(x: Value) -> Value:
 
 
 def atan2(y: Value, x: Value) -> Value:
-    rise, run = absolute(y), absolute(x)
+    # Comparing them rounds them anyway, and the rounded ones need no normalising to be divided.
+    rise, run = (rounded(number_of(absolute(each))).value for each in (y, x))
     is_steep, is_flat = rise > run, ops.equal(y, 0) & ~number_of(x).nan
     slope = divide(select(is_steep, run, rise), select(is_steep, rise, run))
     slope = select(is_flat, 0.0, select(number_of(rise).infinite & number_of(run).infinite, 1.0, slope))

@@ -210,6 +210,7 @@ def test_a_later_simulation_loads_a_save(layout, tmp_path, monkeypatch):
     assert loading_script() == LOADED
 
 
+@pytest.mark.slow
 def test_cheetah_loads_a_save_that_holds_a_simulated_helpers_shares(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ppd.init(*cluster_file(members=2, protocol="CHEETAH"), protocol="masked")

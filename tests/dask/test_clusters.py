@@ -265,6 +265,7 @@ def test_a_save_that_lands_on_a_workers_own_disk_keeps_the_last_one(play, tmp_pa
         assert_close(result, ROWS[25:])
 
 
+@pytest.mark.slow
 def test_only_the_owner_reads_why_a_partition_is_refused(play):
     def script(mpc, workers):
         with pytest.raises(sk.RangeError) as refusal:

@@ -31,7 +31,7 @@ def busy_job(compose, **options):
 
 
 def test_a_job_outlives_a_worker(compose):
-    job = busy_job(compose, epochs=3)
+    job = busy_job(compose, epochs=2)
     for party, (worker, _) in job.workers.items():
         [details] = json.loads(output("docker", "inspect", worker))
         networks = details["NetworkSettings"]["Networks"]

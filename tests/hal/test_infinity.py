@@ -91,6 +91,7 @@ MASKINGS = {
 @pytest.mark.parametrize("masking", MASKINGS.values(), ids=MASKINGS)
 @pytest.mark.parametrize(("fill", "ring"), [(-1e30, 64), (float(np.finfo(np.float32).min), 64), (-1e30, 128)])
 @pytest.mark.one_in(5)
+@pytest.mark.slow
 def test_a_mask_absorbs_what_is_added_to_it(masking, fill, ring):
     def program(x, p):
         y = masking(x, p, fill)

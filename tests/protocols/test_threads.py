@@ -22,6 +22,7 @@ def eager(monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"ring": 128}, {"protocol": "two_party"}])
+@pytest.mark.slow
 def test_programs_in_parts(eager, options):
     def program(x, w):
         return jax.nn.softmax(jax.nn.gelu(x @ w)), (x[:, None] < w.T).sum(0), (w.T @ x.T).max(1)

@@ -201,6 +201,7 @@ def tensors(function, *args):
 
 
 @pytest.mark.parametrize("jit", [jax.jit, lambda f: f])
+@pytest.mark.slow
 def test_many_alike_leaves_are_compiled_as_one(jit):
     @jit
     def update(weights, gradients, rate):

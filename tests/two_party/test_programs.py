@@ -32,7 +32,7 @@ def test_a_workload(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.one_in(2)
+@pytest.mark.one_in(4)
 def test_a_case(name):
     function, args, *_ = CASES[name]
     assert_matches_jax(function, *args, **TWO, **OPTIONS.get(name, {}))

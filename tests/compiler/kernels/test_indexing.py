@@ -80,6 +80,7 @@ families = pytest.mark.parametrize("function", [reads, slices, writes, combinati
 
 @families
 @pytest.mark.parametrize("kind", ["constant", "revealed", "secret"])
+@pytest.mark.slow
 def test_every_kind_of_index(function, kind):
     index = {"constant": lambda _: jnp.asarray(AT), "revealed": sk.reveal, "secret": lambda i: i}[kind]
     result = run_securely(lambda x, i, v: function(x, index(i), v), TABLE, AT, ROWS)

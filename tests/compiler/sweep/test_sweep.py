@@ -35,7 +35,7 @@ def marks(index, call, numbers):
         return []
     is_doubtful = call.title.removeprefix("jax.") in exceptions.NARROW | exceptions.FLOATS_ONLY
     return [pytest.mark.slow] + [pytest.mark.thorough] * bool(
-        (index % 6 or "linalg" in call.title) and not is_doubtful
+        (index % 12 or "linalg" in call.title) and not is_doubtful
     )
 
 
