@@ -18,7 +18,8 @@ from spu_kernels.versions import Literal, jaxpr_of
 
 # A JAX function that takes an equation's place, and the atoms that it is called on.
 Replacement = tuple[Callable[..., Any], Sequence[Any]]
-COPIES = {"copy", "stop_gradient", "broadcast_in_dim", "reshape", "squeeze", "transpose"}
+IDENTITIES = frozenset({"copy", "stop_gradient"})
+COPIES = IDENTITIES | {"broadcast_in_dim", "reshape", "squeeze", "transpose"}
 
 
 class Kind(enum.IntEnum):
@@ -56,10 +57,10 @@ class Program:
         equation = None if isinstance(atom, Literal) else self._makers.get(atom)
         return equation if equation and (not names or equation.primitive.name in names) else None
 
-    def origin(self, atom: Any) -> Any:
-        """The atom whose elements it copies, in whatever shape."""
+    def origin(self, atom: Any, through: frozenset[str] = COPIES) -> Any:
+        """The atom whose elements it copies by those primitives: by default, in whatever shape."""
         while (equation := self.maker(atom)) and (
-            equation.primitive.name in COPIES or is_idle_cast(equation)
+            equation.primitive.name in through or is_idle_cast(equation)
         ):
             atom = equation.invars[0]
         return atom

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from protocols.errors import UnsupportedError
-from spu_kernels.compiler.jaxprs import CALLS, live, primitives_of
+from spu_kernels.compiler.jaxprs import CALLS, live, opened, primitives_of
 from spu_kernels.compiler.sources import user_line
-from spu_kernels.versions import ClosedJaxpr, Literal
+from spu_kernels.versions import Literal
 
 Axes = frozenset[int] | None  # those that run over the rows; None for a value that depends on no secret
 
@@ -43,7 +43,7 @@ def row_axes(closed: Any, arguments: Sequence[Sequence[int] | None]) -> list[tup
 
 
 def _call(closed: Any, arguments: Sequence[Axes]) -> list[Axes]:
-    jaxpr = closed.jaxpr if isinstance(closed, ClosedJaxpr) else closed
+    jaxpr = opened(closed)[0]
     known: dict[Any, Axes] = dict(zip(jaxpr.invars, arguments, strict=True))
 
     def read(atom: Any) -> Axes:

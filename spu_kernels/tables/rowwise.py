@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from protocols.errors import UnsupportedError
-from spu_kernels.compiler.jaxprs import CALLS
+from spu_kernels.compiler.jaxprs import CALLS, opened
 from spu_kernels.compiler.rules import LIBRARY_KERNELS
 from spu_kernels.tables.columns import Rows
 from spu_kernels.versions import ClosedJaxpr, Jaxpr, Literal
@@ -61,7 +61,7 @@ class _Evaluator:
         self._count, self._real = rows.count, rows.real
 
     def call(self, closed: Any, arguments: Sequence[_Tracked]) -> list[_Tracked]:
-        jaxpr, constants = (closed.jaxpr, closed.consts) if isinstance(closed, ClosedJaxpr) else (closed, ())
+        jaxpr, constants = opened(closed)
         values = dict(zip(jaxpr.invars, arguments, strict=True))
 
         def constant(value: Any, atom: Any) -> _Tracked:

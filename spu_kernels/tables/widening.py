@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import source_info_util
 
-from spu_kernels.compiler.jaxprs import CALLS, inner_jaxprs, live, primitives_of
+from spu_kernels.compiler.jaxprs import CALLS, inner_jaxprs, live, opened, primitives_of
 from spu_kernels.tables.primitives import required, step
 from spu_kernels.versions import ClosedJaxpr, Literal, jaxpr_of
 
@@ -105,7 +105,7 @@ def _narrows(equation: Any) -> bool:
 
 
 def _call(closed: Any, arguments: Sequence[Any]) -> list[Any]:
-    jaxpr, constants = (closed.jaxpr, closed.consts) if isinstance(closed, ClosedJaxpr) else (closed, ())
+    jaxpr, constants = opened(closed)
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(atom: Any) -> Any:

@@ -13,6 +13,7 @@ from numpy.polynomial import Polynomial
 from hal.fixed.activations import Gate
 from spu_kernels.compiler import primitives
 from spu_kernels.compiler.ir import Kind, Program
+from spu_kernels.compiler.jaxprs import variables
 from spu_kernels.versions import Literal
 
 _STEPS = {
@@ -69,7 +70,7 @@ class _Search:
         [step] = steps
         outer = self._polynomial(gate, step.outvars[0], _DEPTH)
         scaled = self._maker(factor).invars if self._maker(factor) else []
-        for x in (factor, *(atom for atom in scaled if not isinstance(atom, Literal))):
+        for x in (factor, *variables(scaled)):
             left, inner = self._polynomial(factor, x, 1), self._polynomial(step.invars[0], x, _DEPTH)
             if None not in (left, inner, outer) and left.degree() == outer.degree() == 1 and not left.coef[0]:
                 offset, slope = map(float, outer.coef * left.coef[1])

@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from spu_kernels.compiler import primitives
-from spu_kernels.compiler.ir import Kind, Program, Replacement, is_idle_cast
+from spu_kernels.compiler.ir import IDENTITIES, Kind, Program, Replacement
 
 
 def bound_softmax(program: Program) -> Program:
@@ -25,8 +25,8 @@ def bound_softmax(program: Program) -> Program:
             shifted[result] = found
             bounds = {"low": -math.inf, "high": 0.0, "if_finite": found[1]}
         elif (
-            (power := program.maker(_uncopied(program, equation.invars[0]), "exp"))
-            and (found := shifted.get(_uncopied(program, power.invars[0])))
+            (power := program.maker(program.origin(equation.invars[0], IDENTITIES), "exp"))
+            and (found := shifted.get(program.origin(power.invars[0], IDENTITIES)))
             and name == "reduce_sum"
             and found[0] == tuple(sorted(equation.params["axes"]))
         ):
@@ -37,25 +37,19 @@ def bound_softmax(program: Program) -> Program:
     return program.rewritten(replacements)
 
 
-def _uncopied(program: Program, atom: Any) -> Any:
-    while (each := program.maker(atom)) and (
-        each.primitive.name in ("copy", "stop_gradient") or is_idle_cast(each)
-    ):
-        atom = each.invars[0]
-    return atom
-
-
 def _maximum_of(program: Program, x: Any, y: Any) -> tuple[tuple[int, ...], bool] | None:
     """If y is the maximum of x: along which axes, and whether 0 takes the place of an infinite one."""
     if not x.aval.size or program.kind(x) != Kind.FIXED:
         return None
     shape, is_guarded = y.aval.shape or (1,) * x.aval.ndim, False
-    while each := program.maker(y := _uncopied(program, y)):
+    while each := program.maker(y := program.origin(y, IDENTITIES)):
         name, operands = each.primitive.name, each.invars
         if name == "reduce_max":
             axes = tuple(sorted(each.params["axes"]))
             kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.aval.shape))
-            is_own = _uncopied(program, operands[0]) is _uncopied(program, x) and shape == kept
+            is_own = (
+                program.origin(operands[0], IDENTITIES) is program.origin(x, IDENTITIES) and shape == kept
+            )
             return (axes, is_guarded) if is_own else None
         if name in ("broadcast_in_dim", "reshape") and _keeps_order(each):
             y = operands[0]
