@@ -10,6 +10,7 @@ from spu_kernels.hlo.ufunc import frompyfunc
 from spu_kernels.runtime.api import cost, secure
 from spu_kernels.runtime.sessions import simulate
 from spu_kernels.runtime.shared import public
+from spu_kernels.tables.cells import where
 
 __all__ = [
     "ConfigError",
@@ -33,4 +34,5 @@ __all__ = [
     "secure",
     "session",
     "simulate",
+    "where",
 ]

@@ -5,6 +5,8 @@ hands a value to each row of a run. Both take a constant number of rounds, and a
 Asharov and others (CCS 2023) likewise join and group by permutations alone.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +25,14 @@ def shuffled(values: Sequence[Value]) -> list[Value]:
     rows = [to_secret(x)[None] for x in values]
     moved = [either(shuffle.apply(x.data), [x])[0] for x in rows]
     return [check.observe(result, np.copy, [x[0]]) for result, x in zip(moved, rows)]
+
+
+def lasts(keys: Sequence[Value]) -> Value:
+    """Whether each row is the last that has its keys. The rows are sorted, marked and taken back."""
+    ordering = Ordering([key[None] for key in keys])
+    repeats = [ops.equal(x[:, 1:], x[:, :-1]) for x in (ordering.apply(key[None]) for key in keys)]
+    ends = ~functools.reduce(operator.and_, repeats)
+    return ordering.undo(ops.pad(ends, np.True_, [(0, 0, 0), (0, 1, 0)]))[0]
 
 
 def _marked_first(marks: Value) -> Ordering:

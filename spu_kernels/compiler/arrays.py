@@ -21,6 +21,7 @@ class ArrayType(NamedTuple):
     dtype: Any
     weak: bool = False  # like a Python number, it takes the dtype of what it meets
     rows: tuple[int, ...] | None = None  # if it has a filtered table's rows in their places: along these axes
+    role: str = ""  # "gaps" if it may lack entries that a table did, or "present" if it is a table's mask
 
     def example(self) -> Any:
         """Something that JAX traces as this type."""

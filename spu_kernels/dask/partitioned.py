@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -18,8 +19,12 @@ from spu_kernels.dask.spill import SpillFile
 from spu_kernels.dask.tasks import PartitionStep, Recipe, Slot
 from spu_kernels.options import whole_number
 from spu_kernels.runtime.shared import is_public_marker
-from spu_kernels.tables.merging import Merger
-from spu_kernels.tables.table import Names, Table
+from spu_kernels.tables import spellings
+from spu_kernels.tables.primitives import step
+from spu_kernels.tables.statistics import correlation
+from spu_kernels.tables.statistics.merging import Merger, Summary
+from spu_kernels.tables.table import Groups as TableGroups
+from spu_kernels.tables.table import Names, Table, share_of_rows
 
 
 @jax.tree_util.register_pytree_node_class
@@ -143,6 +148,37 @@ class Partitioned:
         """
         return Groups(self, [], None).agg(**statistics)
 
+    def corr(self) -> Table:
+        """Computes the correlations of all partitions together, as `Table.corr` does."""
+
+        def sums(table: Any) -> correlation.CrossSums:
+            return step("corr", correlation.cross_sums, _table(table, "corr")._rows)
+
+        def merged(*parts: correlation.CrossSums) -> correlation.CrossSums:
+            return step("corr", correlation.merged, *parts)
+
+        def corr(whole: correlation.CrossSums) -> Table:
+            return Table(step("corr", correlation.correlations, whole), is_sorted=True, is_square=True)
+
+        return self._runner.session.run(corr, self.map_partitions(sums).fold(merged))
+
+    def split(self, fraction: float) -> tuple["Partitioned", "Partitioned"]:
+        """Deals the rows of each partition at random into two tables, as `Table.split` does, and keeps them.
+
+        Args:
+            fraction: The second table's share of each partition's rows.
+        """
+        share = share_of_rows(fraction)
+        pairs = self.map_partitions(lambda table: _table(table, "split")._split(share)).persist()
+        return pairs.map_partitions(operator.itemgetter(0)), pairs.map_partitions(operator.itemgetter(1))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        ours = {
+            x: f"map_partitions(lambda t: t.{x}(...))"
+            for x in ("filter", "assign", "fillna", "dropna", "rename")
+        }
+        spellings.refuse("a partitioned value", name, ours | {"groupby": spellings.OF_TABLES["groupby"]})
+
     def _recipes(self) -> Callable[[Sequence[int]], Recipe]:
         folder, slots = self._runner.new_folder(), [*self._broadcast, *self._kept]
         engine = self._runner.session._engine
@@ -169,11 +205,25 @@ class Groups:
         Args:
             **statistics: The new columns, as for `Table.agg`, but with no median or quantile.
         """
-        merger, session = Merger.parse(self._by, statistics, self._max_groups), self._tables._runner.session
-        summary, overflows = self._tables.map_partitions(merger.summarise).fold(merger.merge)
+        by, session = self._by, self._tables._runner.session
+        merger = Merger.parse(by, statistics, self._max_groups)
+
+        def summarise(table: Any) -> Summary:
+            TableGroups(_table(table, "agg"), by and table.group_by(by)._by)._check(merger.statistics)
+            return merger.summarise(table._rows)
+
+        summary, overflows = self._tables.map_partitions(summarise).fold(merger.merge)
         if self._max_groups and session.reveal(overflows):
             raise ConfigError(f"there are more groups than max_groups={self._max_groups}")
-        return session.run(merger.finish, summary)
+        return Table(session.run(merger.finish, summary), is_sorted=True)
+
+
+def _table(partition: Any, method: str) -> Table:
+    if not isinstance(partition, Table):
+        raise UnsupportedError(
+            f"`{method}` needs partitions that are tables, not a {type(partition).__name__}"
+        )
+    return partition
 
 
 def _summable(value: Any) -> Any:

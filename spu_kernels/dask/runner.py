@@ -25,18 +25,18 @@ class Kept(NamedTuple):
 class Runner:
     def __init__(self, session: Session, client: Any, folder: str | os.PathLike[str] | None) -> None:
         self.session, engine = session, session._engine
-        self._client = client if len(engine.transport.local) == 1 else None
+        self.client = client if len(engine.transport.local) == 1 else None
         self._numbers, roots = itertools.count(), list[Folder]()
 
         def get_ready(_: str) -> str:
-            if self._client and folder is None:
+            if self.client and folder is None:
                 raise ConfigError("with a Dask client, give a `folder` that all its workers can reach")
-            if self._client:
+            if self.client:
                 with needing_extra("dask"):
                     import distributed  # noqa: F401
             nonce = os.urandom(_NONCE_BYTES).hex()
             roots.append(Folder(Path(folder or tempfile.gettempdir()).absolute() / f"spu-kernels-{nonce}"))
-            return f"{nonce} {'with' if self._client else 'without'}"
+            return f"{nonce} {'with' if self.client else 'without'}"
 
         heard = engine.poll({"operation": "workers"}, "use its workers", get_ready)
         without = [party for party, note in heard.items() if note.endswith("without")]
@@ -56,14 +56,14 @@ class Runner:
         self, count: int, task_for: Callable[[range], tasks.Task]
     ) -> Iterator[tuple[Folder, list[Any]]]:
         """The folder and the results of each batch."""
-        if not self._client:
+        if not self.client:
             folder = self.new_folder()
             yield folder, task_for(range(count))(self.session, folder.path)
             return
         from spu_kernels.dask.coordinator import Coordinator
 
         early, due = dict[int, tuple[int, Folder, list[Any]]](), 0
-        coordinator = Coordinator(self.session._engine, self._client, self.new_folder)
+        coordinator = Coordinator(self.session._engine, self.client, self.new_folder)
         for batch, folder, results in coordinator.run(count, task_for):
             early[batch.start] = batch.stop, folder, results
             while due in early:

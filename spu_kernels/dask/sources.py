@@ -10,6 +10,9 @@ import dask
 import jax
 
 from protocols.errors import ConfigError, UnsupportedError
+from spu_kernels.tables.files import partitions
+from spu_kernels.tables.files.request import Request
+from spu_kernels.tables.kinds import Kind
 
 
 def of_arrays(arrays: Any) -> list[Callable[[], Any]]:
@@ -39,6 +42,14 @@ def of_table(source: Any) -> list[Any]:
     if not source:
         raise ConfigError("the list of files is empty")
     return [Path(path).expanduser().absolute() for path in source]
+
+
+def common_types(parts: list[Any], request: Request, client: Any) -> dict[str, Kind]:
+    """Of the columns that would differ between the partitions. The owner's workers read them, if it has any."""
+    survey = functools.partial(partitions.survey, request=request)
+    return partitions.kinds(
+        client.gather(client.map(survey, parts, pure=False)) if client else list(map(survey, parts))
+    )
 
 
 def _computed(tree: Any, collections: list[Any]) -> Any:

@@ -1,5 +1,6 @@
 """What is done with a batch of partitions, in a worker's session or in the script's own."""
 
+import contextvars
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import jax
 
 from spu_kernels.dask.spill import SpillFile
 from spu_kernels.runtime.sessions import Session
+from spu_kernels.tables.table import IS_LAZY
 
 # Takes a session and a folder for its files, and returns spill files or names.
 Task = Callable[[Session, Path], list[Any]]
@@ -59,7 +61,9 @@ class Recipe:
                     known[step] = step.function(*args, **kwargs)
                 return known[step]
 
-            return evaluate(self.last)
+            context = contextvars.copy_context()
+            context.run(IS_LAZY.set, True)
+            return context.run(evaluate, self.last)
 
         return function
 

@@ -11,6 +11,7 @@ from spu_kernels.dask import saving, tasks
 from spu_kernels.dask.partitioned import Partitioned
 from spu_kernels.dask.runner import Runner
 from spu_kernels.runtime.sessions import Session
+from spu_kernels.tables.files.request import Request
 
 _MAX_PARTITIONS = 1 << 17
 
@@ -58,8 +59,11 @@ class Workers:
         columns: Sequence[str] | None = None,
         types: Mapping[str, Any] | None = None,
         delimiter: str | None = None,
+        decimal: str | None = None,
+        encoding: str = "utf-8",
+        missing: Sequence[str] | None = None,
     ) -> Partitioned:
-        """Secret-shares a table in partitions.
+        """Secret-shares a table in partitions, which get one set of types. So the owner reads each twice.
 
         Args:
             owner: The party that has the data.
@@ -68,14 +72,30 @@ class Workers:
             columns: The columns to share, as for `Session.table`.
             types: The types of some columns, likewise.
             delimiter: The delimiter of the CSV files.
+            decimal: Their decimal mark.
+            encoding: Their encoding.
+            missing: The cells that stand for no value.
         """
+        options = {
+            "columns": columns,
+            "types": types,
+            "delimiter": delimiter,
+            "decimal": decimal,
+            "encoding": encoding,
+            "missing": missing,
+        }
+        request = Request.parse(**options)
 
         def split(sources: Any) -> list[Any]:
-            return sources.of_table(source() if callable(source) else source)
+            parts = sources.of_table(source() if callable(source) else source)
+            if 1 < len(parts) <= _MAX_PARTITIONS:
+                options["types"] = {
+                    **(types or {}),
+                    **sources.common_types(parts, request, self._runner.client),
+                }
+            return parts
 
-        return self._share(
-            "table", owner, split, {"columns": columns, "types": types, "delimiter": delimiter}
-        )
+        return self._share("table", owner, split, options)
 
     def save(self, value: Partitioned, path: str | os.PathLike[str]) -> None:
         """Keeps a partitioned value for a later session. Each party writes a share file for each partition.

@@ -20,9 +20,10 @@ from spu_kernels.runtime.preprocessing import planned_layout
 from spu_kernels.runtime.shared import Shared, is_public_marker
 from spu_kernels.runtime.structure import ArrayType, type_of
 from spu_kernels.tables.columns import real_dtype
-from spu_kernels.tables.positions import row_axes
 from spu_kernels.tables.table import with_reals
-from spu_kernels.tables.widening import as_traced, widened
+from spu_kernels.tables.tracing import markers
+from spu_kernels.tables.tracing.arrays import resolved
+from spu_kernels.tables.tracing.positions import row_axes
 
 _LISTED_OPERANDS = 6
 _NEEDS_A_VALUE = (
@@ -43,11 +44,15 @@ class Call(NamedTuple):
     result_paths: list[str]
     source: Source
     public_arguments: bytes  # their digest
+    have_gaps: list[bool]  # of its results
 
     @property
     def result_types(self) -> list[ArrayType]:
         rows = row_axes(self.jaxpr, [x._type.rows for x in self.operands])
-        return [ArrayType(x.shape, x.dtype, x.weak_type, own) for x, own in zip(self.jaxpr.out_avals, rows)]
+        return [
+            ArrayType(x.shape, x.dtype, x.weak_type, own, "gaps" * has_gaps)
+            for x, own, has_gaps in zip(self.jaxpr.out_avals, rows, self.have_gaps)
+        ]
 
     @property
     def result_sources(self) -> list[Source]:
@@ -87,7 +92,7 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
     }
 
     def call(*tracers: Any) -> Any:
-        traced = dict(zip(operands, map(_as_argument, operands, map(as_traced, tracers))))
+        traced = dict(zip(operands, map(_as_argument, operands, _from_tables(operands, tracers))))
         filled = [
             publics[position] if position in publics else traced[leaf] for position, leaf in enumerate(leaves)
         ]
@@ -99,7 +104,7 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
     real = real_dtype(ring)
     result_trees: list[Any] = []  # taken as returned: rebuilding a user's class may drop leaves
     try:
-        jaxpr = widened(jax.make_jaxpr(call)(*(x._type.example() for x in operands)))
+        jaxpr, have_gaps = resolved(jax.make_jaxpr(call)(*(x._type.example() for x in operands)))
     except Exception as error:
         if isinstance(error, Error) or not (isinstance(error, _NEEDS_A_VALUE) or raised_in_library(error)):
             raise
@@ -113,7 +118,23 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         result_trees[1],
         Source(*defining_line(function), f"the result of {getattr(function, '__name__', 'the function')}"),
         fingerprint([leaf for leaf in jax.tree.leaves(publics) if isinstance(leaf, _PLAIN_DATA)]).program,
+        have_gaps,
     )
+
+
+def _from_tables(operands: Sequence[Shared], tracers: Sequence[Any]) -> list[Any]:
+    """With the markers that arrays which came from a table would have had, had the function read them itself."""
+    masks = {
+        x.shape: tracer for x, tracer in zip(operands, tracers) if x._type.role == "present" and x.ndim == 1
+    }
+
+    def marked(x: Shared, tracer: Any) -> Any:
+        present = masks.get(x.shape[:1])
+        if x._type.role == "gaps" and (present is not None or jnp.issubdtype(x.dtype, jnp.integer)):
+            return markers.earlier(tracer, np.True_ if present is None else present)
+        return markers.mask(None, tracer) if x._type.role == "present" else markers.as_traced(tracer)
+
+    return list(map(marked, operands, tracers))
 
 
 def _as_argument(x: Shared, tracer: Any) -> Any:

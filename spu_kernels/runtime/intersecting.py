@@ -10,7 +10,7 @@ from protocols.crypto import intersection
 from protocols.errors import UnsupportedError
 from protocols.runtime import Conversation, PartyContext
 from spu_kernels.runtime.engine import Engine
-from spu_kernels.tables.joining import key_kind
+from spu_kernels.tables.kinds import required_common
 from spu_kernels.tables.table import Names, Table
 
 
@@ -49,35 +49,29 @@ def intersect(engine: Engine, tables: Sequence[Any], on: Names, to: str) -> Any:
             "`intersect` takes tables as `mpc.table` gave them, since each owner works on its own rows in "
             "the clear. For any other table, use `join`"
         )
-    engine.identify([table.present._stored for table in tables])
+    engine.identify([table._rows.present._stored for table in tables])
     owned = {table._origin.owner: table for table in sorted(tables, key=lambda x: x._origin.owner != to)}
     if len(owned) != 2 or to not in owned:
         owners = " and ".join(table._origin.owner for table in tables)
         raise UnsupportedError(f"`intersect` needs two owners, and `to` must be one. These are {owners}")
     names = tables[1]._names(tables[0]._names(on, "`on`"), "`on`")
-    for name in names:
-        key_kind(name, *(table._rows.columns[name].kind for table in tables))
+    kinds = {
+        name: required_common(*(table._rows.columns[name].kind for table in tables), name=name)
+        for name in names
+    }
     keys: dict[str, list[bytes | None]] = {}
 
     def prepare(party: str) -> None:
         if party in owned:
-            keys[party] = as_keys(
-                comparable(owned[party]._origin.cells[name].to_pylist(), name) for name in names
-            )
+            from spu_kernels.tables.files import frames
+
+            cells = owned[party]._origin.cells
+            keys[party] = as_keys(frames.comparable(cells[name], kind) for name, kind in kinds.items())
 
     engine.poll({"operation": "intersect", "on": json.dumps(names)}, "read its keys", prepare)
     found = matches(engine, {owner: table._rows.count for owner, table in owned.items()}, keys, False)
     if to not in found:
         return None
-    from spu_kernels.tables import frames
+    from spu_kernels.tables.files import frames
 
-    return frames.to_frame(
-        {name: x.take(np.flatnonzero(found[to])) for name, x in owned[to]._origin.cells.items()}
-    )
-
-
-def comparable(cells: Sequence[Any], name: str) -> list[Any]:
-    """A whole real number matches that integer."""
-    if any(isinstance(cell, float) and abs(cell) >= 2**53 for cell in cells):
-        raise UnsupportedError(f"the key {name!r} holds real numbers so large that they have lost digits")
-    return [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in cells]
+    return frames.to_frame(owned[to]._origin.cells, np.flatnonzero(found[to]))

@@ -12,7 +12,9 @@ from spu_kernels.compiler.arrays import from_hal, is_key
 from spu_kernels.runtime.engine import Engine, Stored
 from spu_kernels.runtime.pieces import piece_size, places, reshaped
 from spu_kernels.runtime.shared import Shared
+from spu_kernels.tables.columns import Column
 from spu_kernels.tables.table import Table
+from spu_kernels.tables.tracing.arrays import NO_INTEGER
 
 SLICE_ELEMENTS = 1 << 21  # 16 MiB of words
 
@@ -42,18 +44,30 @@ def open_values(
     opened, together = engine.reveal(header, [x._stored for x in small], ranks), set(small)
     arrays = {x: from_hal(array, x.dtype) for x, array in zip(small, opened)}
     arrays |= {x: open_in_slices(x) for x in values if x not in together}
-    return arrays if is_here else None
+    return {x: _with_gaps(x, array) for x, array in arrays.items()} if is_here else None
+
+
+def _with_gaps(x: Shared, array: Any) -> Any:
+    """Integers of which some are missing become floats, as in pandas; or Python's own, if floats would round."""
+    if x._type.role != "gaps" or array.dtype.kind not in "iu":
+        return array
+    missing = array.astype(np.int64) == NO_INTEGER
+    if not missing.any():
+        return array
+    is_exact = (abs(np.where(missing, 0, array)) <= 2**53).all()
+    return np.where(missing, np.nan, array.astype(float if is_exact else object))
 
 
 def with_frames(opened: Any) -> Any:
-    """A revealed pytree, with a data frame for each table."""
+    """A revealed pytree, with a data frame for each table, and an array for each bare column."""
 
-    def frame(node: Any) -> Any:
-        if not isinstance(node, Table):
+    def decoded(node: Any) -> Any:
+        if not isinstance(node, Table | Column):
             return node
         with needing_extra("tables"):
-            from spu_kernels.tables import frames
-        return frames.revealed(node._rows)
+            from spu_kernels.tables.files import frames
+        return frames.revealed(node._rows, node._is_square) if isinstance(node, Table) else frames.array(node)
 
-    nodes, tree = jax.tree.flatten(opened, lambda node: isinstance(node, Table))
-    return jax.tree.unflatten(tree, map(frame, nodes)) if any(isinstance(x, Table) for x in nodes) else opened
+    nodes, tree = jax.tree.flatten(opened, lambda node: isinstance(node, Table | Column))
+    has_tables = any(isinstance(x, Table | Column) for x in nodes)
+    return jax.tree.unflatten(tree, map(decoded, nodes)) if has_tables else opened

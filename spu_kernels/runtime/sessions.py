@@ -27,9 +27,9 @@ from spu_kernels.runtime.launcher import launcher_of_script
 from spu_kernels.runtime.preprocessing import MAX_RUNS, PreprocessingStore
 from spu_kernels.runtime.revealing import open_values, with_frames
 from spu_kernels.runtime.shared import Shared
-from spu_kernels.tables.columns import real_dtype
-from spu_kernels.tables.positions import BY_POSITION
+from spu_kernels.tables.files.request import Request
 from spu_kernels.tables.table import Names, Origin, Table
+from spu_kernels.tables.tracing.positions import BY_POSITION
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -118,6 +118,9 @@ class Session:
         columns: Sequence[str] | None = None,
         types: Mapping[str, Any] | None = None,
         delimiter: str | None = None,
+        decimal: str | None = None,
+        encoding: str = "utf-8",
+        missing: Sequence[str] | None = None,
     ) -> Table:
         """Secret-shares one party's table. Its columns' names and types and its length become public.
 
@@ -128,6 +131,9 @@ class Session:
             columns: The columns to share. Naming them also confirms which line of a CSV file is its header.
             types: A type for some columns, such as `{"id": "text"}`. The others' types come from the data.
             delimiter: The delimiter of a CSV file. By default it is the one in the header's line.
+            decimal: Its decimal mark, "." or ",". By default it is the one that its numbers show.
+            encoding: Its encoding, by Python's name for it, such as "cp1252" or "utf-16".
+            missing: The cells that stand for no value, in place of the usual ones. An empty cell always does.
         """
         if not (callable(source) or isinstance(source, str | os.PathLike)):
             raise UnsupportedError(
@@ -135,15 +141,13 @@ class Session:
                 "write `lambda: data`"
             )
         options = self._engine.options
-        wanted, cells = [columns] if isinstance(columns, str) else columns, {}
+        request, cells = Request.parse(columns, types, delimiter, decimal, encoding, missing), {}
 
         def load(source: Any = source) -> Table:
             with needing_extra("tables"):
-                from spu_kernels.tables import frames
+                from spu_kernels.tables.files import frames
             most = min(structure.MAX_ELEMENTS, options.room // (2 * options.ring // 8))
-            rows, own = frames.load(
-                source, wanted, types or {}, delimiter, real_dtype(options.ring).name, most
-            )
+            rows, own = frames.load(source, request, most)
             cells.update(own)
             return Table(rows)
 
@@ -272,6 +276,10 @@ class Session:
         engine = self._engine
         ranks = tuple(map(engine.options.rank, engine.options.parties if to is None else [to]))
         leaves, tree = jax.tree.flatten(for_revealing(value))
+        if any(isinstance(x, Shared) and x._column for x in leaves):
+            leaves, tree = jax.tree.flatten(
+                jax.tree.unflatten(tree, [isinstance(x, Shared) and x._column or x for x in leaves])
+            )
         values = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Shared)))
         if shown := [x for x in values if x._type.rows]:
             raise UnsupportedError(f"{shown[0]!r} {BY_POSITION}")

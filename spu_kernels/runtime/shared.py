@@ -24,6 +24,7 @@ class Shared:
     def __init__(self, array_type: ArrayType, stored: Stored, origin: str = "an earlier result") -> None:
         self._type, self._stored = array_type, stored
         self._origin = origin  # what errors call it
+        self._column: Any = None  # of a table, if it is one: that has all the digits
 
     @property
     def shape(self) -> Shape:
@@ -48,6 +49,9 @@ class Shared:
     @property
     def _session(self) -> Any:
         return self._stored.engine and self._stored.engine.session
+
+    def _in_role(self, role: str) -> "Shared":
+        return Shared(self._type._replace(role=role), self._stored, self._origin)
 
     def __repr__(self) -> str:
         return f"Shared({self.dtype}{list(self.shape)})"

@@ -71,8 +71,10 @@ def describe(tree: Any, types: list[ArrayType], rebuildable: bool) -> bytes:
     """`types` has one for each leaf. Unless it must be `rebuildable`, the tree may have any nodes."""
     _check_size(types)
     arrays = [
-        {"shape": shape, "dtype": dtype.name, "weak": weak} | ({} if rows is None else {"rows": rows})
-        for shape, dtype, weak, rows in types
+        {"shape": shape, "dtype": dtype.name, "weak": weak}
+        | ({} if rows is None else {"rows": rows})
+        | ({"role": role} if role else {})
+        for shape, dtype, weak, rows, role in types
     ]
     paths = leaf_names(tree, "")
     try:
@@ -99,7 +101,7 @@ def _nodes(tree: Any) -> Any:
         return {"dict": [[key, _nodes(tree[key])] for key in sorted(tree)]}
     if type(tree) is Table:
         columns = [[name, *each.kind] for name, each in tree._rows.columns.items()]
-        return {"table": {"columns": columns, "sorted": tree._is_sorted}}
+        return {"table": {"columns": columns, "sorted": tree._is_sorted, "square": tree._is_square}}
     if jax.tree_util.all_leaves([tree]):
         return "array"
     raise UnsupportedError(
@@ -127,11 +129,13 @@ def rebuild(description: bytes, like: Any = None) -> tuple[Any, list[ArrayType]]
     return tree, types
 
 
-def _array_type(shape: list[int], dtype: str, weak: bool, rows: list[int] | None = None) -> ArrayType:
+def _array_type(
+    shape: list[int], dtype: str, weak: bool, rows: list[int] | None = None, role: str = ""
+) -> ArrayType:
     if dtype not in _DTYPES or not all(type(size) is int and size >= 0 for size in shape):
         raise ValueError("no such array")
     axes = None if rows is None else tuple(map(range(len(shape)).index, rows))
-    return ArrayType(tuple(shape), jnp.dtype(dtype), bool(weak), axes)
+    return ArrayType(tuple(shape), jnp.dtype(dtype), bool(weak), axes, str(role))
 
 
 def _skeleton(nodes: Any) -> Any:
@@ -146,7 +150,9 @@ def _skeleton(nodes: Any) -> Any:
         columns = [
             (str(name), Column(Kind.parse(*own), "array", "array")) for name, *own in children["columns"]
         ]
-        return Table(Rows(OrderedDict(columns), "array"), bool(children["sorted"]))
+        return Table(
+            Rows(OrderedDict(columns), "array"), bool(children["sorted"]), None, bool(children.get("square"))
+        )
     if kind == "dict":
         return {key: _skeleton(child) for key, child in children}
     return {"list": list, "tuple": tuple}[kind](map(_skeleton, children))

@@ -21,6 +21,7 @@ from spu_kernels.runtime.polling import jointly
 from spu_kernels.runtime.sessions import Session
 from spu_kernels.secretflow import driver, psi
 from spu_kernels.secretflow.objects import Kind, NoShares, Object, Opening
+from spu_kernels.tables.files.request import Request
 
 _LINK_TUNING = (
     "connect_retry_times",
@@ -200,11 +201,11 @@ class Device(sf.SPU):
 
         def read(party: str) -> dict[str, list[Any]]:
             with needing_extra("tables"):
-                from spu_kernels.tables import reading
+                from spu_kernels.tables.files import reading
             is_told = party == receiver or broadcast_result
             if party not in input_path or (is_told and not output_path.get(party)):
                 raise ConfigError(f"`input_path` or `output_path` has no entry for {party}")
-            columns = reading.read(input_path[party], None, keys=named[party]).columns
+            columns = reading.read(input_path[party], Request(), keys=named[party]).columns
             return tables.setdefault(
                 party, {name: x.cast("string").to_pylist() for name, x in columns.items()}
             )

@@ -13,7 +13,7 @@ import numpy as np
 
 from protocols.errors import ConfigError, UnsupportedError
 from spu_kernels.runtime.engine import Engine
-from spu_kernels.runtime.intersecting import as_keys, comparable, matches
+from spu_kernels.runtime.intersecting import as_keys, matches
 
 _PROTOCOLS = ("PROTOCOL_ECDH", "PROTOCOL_KKRT", "PROTOCOL_RR22")  # they give the same result
 _CURVES = ("CURVE_25519", "CURVE_25519_ELLIGATOR2", "CURVE_FOURQ")
@@ -126,7 +126,12 @@ def _outcome(
 def as_written(series: Any) -> list[str | None]:
     """A pandas column. One that became real numbers for having a gap still matches integers."""
     cells = [None if is_missing else cell for cell, is_missing in zip(series.tolist(), series.isna())]
-    return [None if cell in (None, "") else str(cell) for cell in comparable(cells, series.name)]
+    if any(isinstance(cell, float) and abs(cell) >= 2**53 for cell in cells):
+        raise UnsupportedError(
+            f"the key {series.name!r} holds real numbers so large that they have lost digits"
+        )
+    cells = [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in cells]
+    return [None if cell in (None, "") else str(cell) for cell in cells]
 
 
 def write(

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from protocols.errors import UnsupportedError
-from spu_kernels.tables.columns import Column, Rows, concatenated, first_rows, run_ends
-from spu_kernels.tables.kinds import Kind, common
+from spu_kernels.tables.columns import Column, Rows, concatenated, first_rows, roundings, run_ends
+from spu_kernels.tables.kinds import required_common
 from spu_kernels.tables.primitives import partitioned, run_totals, shuffled, sorted_by, spread
 
 MAX_ROWS = 1 << 27  # in all. Their 2^53 pairs of 95-bit tags then collide with a chance below 2^-42
@@ -21,7 +21,8 @@ _REPEATED = (
 
 class Join(NamedTuple):
     on: Sequence[str]
-    keeps_left: bool
+    keeps_left: bool  # its rows that have no partner
+    keeps_right: bool
     max_rows: int | None
     suffixes: Sequence[str]
 
@@ -35,22 +36,13 @@ class _Merged(NamedTuple):
     is_left: Any
 
 
-def key_kind(name: str, left: Kind, right: Kind) -> Kind:
-    if not (kind := common(left, right)):
-        raise UnsupportedError(
-            f"the key {name!r} is {left} in one table and {right} in the other, so nothing would match. "
-            f"Declare one type for both, such as types={{{name!r}: 'text'}}"
-        )
-    return Kind("int64") if kind.is_real and any(x.name.startswith("int") for x in (left, right)) else kind
-
-
 def join(left: Rows, right: Rows, plan: Join) -> tuple[Rows, dict[str, Any]]:
     """The result, in a random order, and for each way in which it may be wrong, whether it is."""
     if max(left.count + right.count, plan.max_rows or 0) > MAX_ROWS:
         raise UnsupportedError(f"a join takes and gives at most {MAX_ROWS:,} rows")
     sides = _other_columns(left, right, plan)
     faults: dict[str, Any] = {}
-    keys = [_key(name, right.columns[name], left.columns[name], faults) for name in plan.on]
+    keys = [_key(name, right.columns[name], left.columns[name], plan, faults) for name in plan.on]
     words = max(sum(each.kind.words for each in side.values()) for side in sides)
     cells = [
         _side_by_side(side, rows.count, words, max(map(len, sides)))
@@ -71,16 +63,19 @@ def join(left: Rows, right: Rows, plan: Join) -> tuple[Rows, dict[str, Any]]:
     ends = run_ends([keyless, *tags]) | keyless
     pair = _pair_with_the_single if plan.max_rows is None else _pair_all
     present, *result = pair(merged, ends, plan, faults)
-    if plan.max_rows is None and not plan.keeps_left:
+    if plan.max_rows is None and not (plan.keeps_left or plan.keeps_right):
         packed, most = partitioned(present, [present, *result]), max(left.count, right.count)
         faults[_REPEATED] |= packed[0][most]  # one key repeats on the left, and another on the right
         present, *result = first_rows(packed, most)
-    keys, left_cells, right_cells, matched = result
-    rights = {
-        name: each.hidden(~matched) if plan.keeps_left else each
-        for name, each in _apart(sides[1], right_cells).items()
-    }
-    own = iter(_apart(sides[0], left_cells).items())
+    keys, left_cells, right_cells, alone = result
+    lefts, rights = (
+        {
+            name: each.hidden(alone[kept]) if kept in alone else each
+            for name, each in _apart(side, cells).items()
+        }
+        for side, cells, kept in zip(sides, (left_cells, right_cells), ("right", "left"))
+    )
+    own = iter(lefts.items())
     columns = [(name, keys[plan.on.index(name)]) if name in plan.on else next(own) for name in left.columns]
     return shuffled(left.having(dict(columns) | rights, present)), faults
 
@@ -98,22 +93,30 @@ def _other_columns(left: Rows, right: Rows, plan: Join) -> list[dict[str, Column
     return list(map(dict, sides))
 
 
-def _key(name: str, right: Column, left: Column, faults: dict[str, Any]) -> Column:
-    """Real numbers serve while they are exact, since pandas makes them of integers that have a gap."""
-    kind, columns, doubts = key_kind(name, left.kind, right.kind), [right, left], []
-    for side, column in enumerate(columns):
-        if column.kind.is_real:
-            values = column.numbers()
-            doubts.append(jnp.any(abs(values) >= 2.0 ** (jnp.finfo(values.dtype).nmant + 1)))
-            if not kind.is_real:
-                doubts.append(jnp.any(values != jnp.floor(values)))
-                columns[side] = Column.of(values.astype(np.int64), column.missing)
-    if doubts:
-        advice = f"Declare one type for both, such as types={{{name!r}: 'integer'}}"
-        faults[f"the key {name!r} holds real numbers that cannot be matched exactly. {advice}"] = jnp.any(
-            jnp.stack(doubts)
-        )
+def _key(name: str, right: Column, left: Column, plan: Join, faults: dict[str, Any]) -> Column:
+    """An integer that no float equals has no partner among floats. It matters only if its row is kept."""
+    kind, columns, doubtful = required_common(left.kind, right.kind, name), [], []
+    for column, is_kept in [(right, plan.keeps_right), (left, plan.keeps_left)]:
+        beyond = column.is_beyond(kind) if column.kind.is_whole and not is_kept else None
+        columns.append(column.to(kind) if beyond is None else column.to(kind).hidden(beyond))
+        doubtful += [column] * (beyond is None)
+    faults |= roundings(doubtful, kind, name)
     return concatenated(columns, kind)
+
+
+def _alone(matched: Any, is_left: Any, plan: Join) -> dict[str, Any]:
+    """For each side that is kept, its rows that have no partner."""
+    sides = [("left", plan.keeps_left, is_left), ("right", plan.keeps_right, ~is_left)]
+    return {
+        side: ~matched & own if plan.keeps_left == plan.keeps_right else ~matched
+        for side, is_kept, own in sides
+        if is_kept
+    }
+
+
+def _is_kept(merged: _Merged, plan: Join) -> Any:
+    """Of a row that has no partner."""
+    return merged.present & jnp.where(merged.is_left, plan.keeps_left, plan.keeps_right)
 
 
 def _side_by_side(columns: Mapping[str, Column], rows: int, words: int, count: int) -> tuple[Any, Any]:
@@ -150,30 +153,38 @@ def _pair_with_the_single(merged: _Merged, ends: Any, plan: Join, faults: dict[s
     speaks = jnp.where(is_left, starts, ends) ^ seam
     single = _chosen(right_repeats, _next(merged.cells), merged.cells)
     single, matched, right_repeats = spread(ends, partitioned(speaks, (single, seam, right_repeats)))
-    present = (is_left ^ right_repeats) & (merged.present if plan.keeps_left else matched)
+    present = (is_left ^ right_repeats) & matched
+    if plan.keeps_left or plan.keeps_right:
+        present ^= ~matched & _is_kept(merged, plan)
     cells = _chosen(is_left, merged.cells, single), _chosen(is_left, single, merged.cells)
-    return [present, merged.keys, *cells, matched]
+    return [present, merged.keys, *cells, _alone(matched, is_left, plan)]
 
 
 def _pair_all(merged: _Merged, ends: Any, plan: Join, faults: dict[str, Any]) -> list[Any]:
     """Each left row claims a slot of the result for each of its partners, and the slots fetch their rows."""
     count, is_left, most = len(ends), merged.is_left, plan.max_rows or 0
     sizes, partners = run_totals(ends, [jnp.ones(count, np.int32), (~is_left).astype(np.int32)], count)
-    first, partners = spread(ends, [jnp.cumsum(sizes, dtype=np.int32) - sizes, partners])
-    matched = partners > 0
-    claims = jnp.where(is_left & merged.present, partners + (~matched & plan.keeps_left), 0)
+    first, partners, has_left = spread(
+        ends, [jnp.cumsum(sizes, dtype=np.int32) - sizes, partners, sizes > partners]
+    )
+    matched = (partners > 0) & has_left if plan.keeps_right else partners > 0
+    claims = jnp.where(is_left, partners, 0) + (~matched & _is_kept(merged, plan))
+    if plan.keeps_right:  # a right row that is alone is its own partner
+        first = jnp.where(is_left, first, jnp.arange(count, dtype=np.int32))
     claimed = jnp.cumsum(claims, dtype=np.int64)
     faults[f"the join has more than max_rows={most} rows: raise that bound"] = claimed[-1] > most
     slots, claimed = jnp.arange(most, dtype=np.int32), claimed.astype(np.int32)
     rows = jnp.searchsorted(claimed, slots, "right").astype(np.int32)
     offsets = (first - (claimed - claims)).astype(np.uint32)
-    keys, cells, matched, offsets = _fetched((merged.keys, merged.cells, matched, offsets), rows)
+    keys, cells, alone, offsets = _fetched(
+        (merged.keys, merged.cells, _alone(matched, is_left, plan), offsets), rows
+    )
     return [
         slots < claimed[-1],
         keys,
         cells,
         _fetched(merged.cells, offsets.astype(np.int32) + slots),
-        matched,
+        alone,
     ]
 
 

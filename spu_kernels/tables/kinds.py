@@ -6,13 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from protocols.errors import UnsupportedError
+
 WORD = np.dtype(np.uint32)
 BIAS = 1 << 31  # added to a signed word, so that words are in the order of their values
+DAY = 86_400_000_000  # in microseconds, the unit of timestamps and durations
 MAX_TEXT_BYTES = 1024
 SHORT_TEXT_BYTES = 8  # up to this, text is its own tag
 TAG_WORDS = 3
-NUMBERS = ("int32", "int64", "float32", "float64")  # each takes in those before it
-_NAMES = (*NUMBERS, "bool", "date", "text", "category", "empty")
+MAX_BITS, MAX_PLACES = 192, 18  # of a decimal that is computed. Beyond them, it becomes a float64
+WIDE_BITS = 127  # of a decimal that is read, if 64 are too few
+OWN_OFFSETS = "offset"  # the zone of timestamps that each have their own
+_INTEGER_BITS = {"int32": 32, "int64": 64, "uint64": 65}  # with a sign
+EXACT = (*_INTEGER_BITS, "decimal")
+NUMBERS = (*EXACT, "float32", "float64")
+TIMES = ("date", "timestamp", "duration")
+_NAMES = (*NUMBERS, *TIMES, "bool", "text", "category", "empty")
+_MAX_STORED_BITS = 1024
 _RAISED, _LOWERED = (bytes((byte + step) % 256 for byte in range(256)) for step in (1, -1))
 
 
@@ -20,16 +30,33 @@ class Kind(NamedTuple):
     name: str  # "empty" has no value to tell its type by, and goes with any other
     width: int = 0  # of text, in bytes
     categories: tuple[str, ...] = ()
+    places: int = 0  # of a decimal
+    bits: int = 0  # that a decimal needs without its point, and with its sign
+    zone: str = ""  # of a timestamp that has one
 
     @classmethod
     def of_text(cls, longest: int) -> "Kind":
         return cls("text", max(SHORT_TEXT_BYTES, 1 << max(longest - 1, 0).bit_length()))
 
     @classmethod
-    def parse(cls, name: Any, width: Any, categories: Any) -> "Kind":
+    def of_decimal(cls, places: int, bits: int = 64) -> "Kind":
+        return cls("decimal", places=places, bits=max(bits, 64))
+
+    @classmethod
+    def parse(
+        cls, name: Any, width: Any, categories: Any, places: Any = 0, bits: Any = 0, zone: Any = ""
+    ) -> "Kind":
         """From a description that came from a peer or a file."""
-        kind = cls.of_text(width) if name == "text" else cls(name, 0, tuple(map(str, categories)))
-        if name not in _NAMES or kind.width != width or width > MAX_TEXT_BYTES:
+        kind = cls(name, width, tuple(map(str, categories)), places, bits, str(zone))
+        is_sound = (
+            name in _NAMES
+            and all(type(each) is int for each in (width, places, bits))
+            and width == (min(cls.of_text(width).width, MAX_TEXT_BYTES) if name == "text" else 0)
+            and (64 <= bits <= _MAX_STORED_BITS if name == "decimal" else not bits)
+            and 0 <= places <= 2 * MAX_PLACES * (name == "decimal")
+            and (not zone or (name == "timestamp" and kind.zone.isprintable()))
+        )
+        if not is_sound:
             raise ValueError("no such kind of column")
         return kind
 
@@ -38,11 +65,21 @@ class Kind(NamedTuple):
         return self.name.startswith("float")
 
     @property
+    def is_whole(self) -> bool:
+        return self.name in EXACT and not self.places
+
+    @property
     def words(self) -> int:
         """For each cell."""
         if self.name == "text":
             return self.width // 4 + TAG_WORDS * (self.width > SHORT_TEXT_BYTES)
-        return 2 if self.name.endswith("64") else 1
+        if self.name == "decimal":
+            return -(-self.bits // 32)
+        return 1 + self.name.endswith(("64", "timestamp", "duration")) + bool(self.zone)
+
+    def bits_at(self, places: int) -> int:
+        """What its exact numbers need with no fewer places."""
+        return _INTEGER_BITS.get(self.name, self.bits) + (10 ** (places - self.places) - 1).bit_length()
 
     @property
     def as_text(self) -> "Kind":
@@ -50,16 +87,44 @@ class Kind(NamedTuple):
         return Kind.of_text(max([self.width, *(len(each.encode()) for each in self.categories)]))
 
     def __str__(self) -> str:
-        return f"text[{self.width}]" if self.name == "text" else self.name
+        detail = {"text": str(self.width), "decimal": str(self.places), "timestamp": self.zone}.get(self.name)
+        return f"{self.name}[{detail}]" if detail else self.name
 
 
 def common(a: Kind, b: Kind) -> Kind | None:
-    """The kind that holds the values of both."""
-    if a == b or "empty" in (a.name, b.name):
+    """The kind for the values of both. It holds them all, unless it is float64: see `Column.is_beyond`."""
+    names = {a.name, b.name}
+    if a == b or "empty" in names:
         return b if a.name == "empty" else a
-    if a.name in NUMBERS and b.name in NUMBERS:
-        return max(a, b, key=lambda kind: NUMBERS.index(kind.name))
-    return max(a.as_text, b.as_text) if {a.name, b.name} <= {"text", "category"} else None
+    if names == {"int32", "int64"}:
+        return Kind("int64")
+    if names <= set(EXACT):
+        places = max(a.places, b.places)
+        return Kind.of_decimal(places, max(a.bits_at(places), b.bits_at(places)))
+    if names <= set(NUMBERS):
+        return Kind("float64")
+    if names <= {"date", "timestamp"} and bool(a.zone) == bool(b.zone):
+        return Kind("timestamp", zone=a.zone and OWN_OFFSETS)
+    return max(a.as_text, b.as_text) if names <= {"text", "category"} else None
+
+
+def required_common(
+    a: Kind, b: Kind, name: str, places: tuple[str, str] = ("one table", "the other")
+) -> Kind:
+    """Of the column of that name in two places."""
+    if kind := common(a, b):
+        return kind
+    found = f"column {name!r} is {a} in {places[0]} and {b} in {places[1]}"
+    if {a.name, b.name} <= {"date", "timestamp"}:
+        raise UnsupportedError(f"{found}. {zone_advice(name)}")
+    raise UnsupportedError(f"{found}. Declare one type for both, such as types={{{name!r}: 'text'}}")
+
+
+def zone_advice(name: str) -> str:
+    return (
+        "One has a time zone and the other has none, so they have no instant in common. Declare the zone of "
+        f"the one that lacks it, as in types={{{name!r}: 'timestamp[Europe/Paris]'}}"
+    )
 
 
 def text_words(cells: Sequence[bytes], kind: Kind) -> np.ndarray:

@@ -3,10 +3,11 @@
 The values are pytrees of arrays whose first axis is the rows.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax.interpreters import batching
 
 from spu_kernels.versions import Primitive, enable_x64
@@ -25,8 +26,9 @@ def _with_rows(avals: Sequence[Any], rows: int) -> list[Any]:
     return [aval.update(shape=(rows, *aval.shape[1:])) for aval in avals]
 
 
-_step = _define("step", lambda *_, jaxpr, name: jaxpr.out_avals)
+_step = _define("step", lambda *_, jaxpr, **__: jaxpr.out_avals)
 _order = _define("order", lambda *avals, keys: avals[keys:])
+_lasts = _define("lasts", lambda key, *_: [key.update(dtype=np.dtype(bool))])
 _partition = _define("partition", lambda _, *avals: avals)
 _spread = _define("spread", lambda ends, *avals: _with_rows(avals, ends.size))
 _totals = _define("totals", lambda _, *avals, count: _with_rows(avals, count))
@@ -38,8 +40,11 @@ def _bind(primitive: Any, steering: Sequence[Any], values: Any, **parameters: An
     return jax.tree.unflatten(tree, primitive.bind(*steering, *leaves, **parameters))
 
 
-def step(name: str, body: Callable[..., _Tree], *operands: Any) -> _Tree:
-    """`body(*operands)`, with secret floats and 64-bit integers, whatever the session has."""
+def step(name: str, body: Callable[..., _Tree], *operands: Any, about: Hashable = None) -> _Tree:
+    """`body(*operands)`, with secret floats and 64-bit integers, whatever the session has.
+
+    `about` is for whatever goes over the program before it is compiled.
+    """
     leaves = jax.tree.leaves(operands)
     with enable_x64(True):
         closed, shapes = jax.make_jaxpr(body, return_shape=True)(*operands)
@@ -53,14 +58,22 @@ def step(name: str, body: Callable[..., _Tree], *operands: Any) -> _Tree:
                 return jax.core.eval_jaxpr(inner.jaxpr, list(constants.values()), *arrays[:count])
 
             closed = jax.make_jaxpr(opened)(*leaves)
-    return jax.tree.unflatten(jax.tree.structure(shapes), _step.bind(*leaves, jaxpr=closed, name=name))
+    results = _step.bind(*leaves, jaxpr=closed, name=name, about=about)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _batch_step(operands: Sequence[Any], axes: Sequence[Any], *, jaxpr: Any, name: str) -> Any:
+def _batch_step(operands: Sequence[Any], axes: Sequence[Any], *, jaxpr: Any, name: str, about: Any) -> Any:
     def body(*arrays: Any) -> Any:
         return jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *arrays)
 
-    results = step(name, jax.vmap(body, tuple(axes)), *operands)
+    # Each operand gets the axis, and first, since what reads `about` takes a column's rows to lead.
+    size = next(x.shape[axis] for x, axis in zip(operands, axes) if axis is not None)
+    if about:
+        operands, axes = (
+            [batching.bdim_at_front(x, axis, size) for x, axis in zip(operands, axes)],
+            [0] * len(axes),
+        )
+    results = step(name, jax.vmap(body, tuple(axes)), *operands, about=about)
     return results, [0] * len(results)
 
 
@@ -78,6 +91,11 @@ def sorted_by(keys: Sequence[Any], values: _Tree) -> _Tree:
 
 def shuffled(values: _Tree) -> _Tree:
     return _bind(_order, [], values, keys=0)
+
+
+def lasts(keys: Sequence[Any]) -> Any:
+    """Whether each row is the last that has its keys."""
+    return _lasts.bind(*keys)[0]
 
 
 def partitioned(marks: Any, values: _Tree) -> _Tree:

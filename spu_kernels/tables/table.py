@@ -1,34 +1,43 @@
 """The table that users hold. Each method is one secure run, or a step of the run that it is called in."""
 
 import contextlib
+import decimal
 import functools
 import operator
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
+from fractions import Fraction
+from numbers import Real
 from typing import Any, NamedTuple, NoReturn, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from protocols.errors import ConfigError, UnsupportedError, also
-from spu_kernels.tables import grouping, joining, rowwise
-from spu_kernels.tables.cells import Cells, constant
-from spu_kernels.tables.columns import Column, Rows, concatenated, first_rows
-from spu_kernels.tables.kinds import MAX_TEXT_BYTES, NUMBERS, Kind, common
-from spu_kernels.tables.primitives import partitioned, required, shuffled, sorted_by, step
-from spu_kernels.tables.widening import as_traced
+from protocols.errors import ConfigError, Error, UnsupportedError, also
+from spu_kernels.tables import cells, joining, spellings
+from spu_kernels.tables import rows as steps
+from spu_kernels.tables.cells import Cells
+from spu_kernels.tables.columns import Column, Rows, stacked
+from spu_kernels.tables.kinds import MAX_TEXT_BYTES, NUMBERS, Kind
+from spu_kernels.tables.primitives import required, step
+from spu_kernels.tables.statistics import correlation, grouping
+from spu_kernels.tables.tracing import markers, rowwise
 
 Names = str | Sequence[str]
+
+IS_LAZY = ContextVar("is lazy", default=False)  # while a function is traced that may run again for each use
+_AS_ARRAYS = (*NUMBERS, "bool", "empty")
+_JOINS = {"inner": (False, False), "left": (True, False), "right": (False, True), "outer": (True, True)}
 
 
 class Origin(NamedTuple):
     """Of a table that is as its owner shared it."""
 
     owner: str
-    cells: Any  # at the owner only: a dict of Arrow arrays
+    cells: Any  # at the owner only: its columns, in the clear
 
 
 def _session_of(operands: Any) -> Any:
@@ -36,13 +45,15 @@ def _session_of(operands: Any) -> Any:
     return next((x._session for x in jax.tree.leaves(operands) if hasattr(x, "_session")), None)
 
 
-def _run(name: str, body: Callable[..., Any], *operands: Any) -> Any:
-    def function(*operands: Any) -> Any:
-        return step(name, body, *operands)
+def _run(name: str, body: Callable[..., Any], *operands: Any, arrays: Any = None) -> Any:
+    """The body takes the operands and then, if they are given, the `arrays` of the run as columns."""
+
+    def function(*operands: Any, arrays: Any) -> Any:
+        return step(name, body, *operands, *[jax.tree.map(markers.new_column, arrays)] * (arrays is not None))
 
     function.__name__ = name
     session = _session_of(operands)
-    return session.run(function, *operands) if session else function(*operands)
+    return session.run(function, *operands, arrays=arrays) if session else function(*operands, arrays=arrays)
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -53,22 +64,28 @@ class Table:
     so nobody learns how many rows a filter or a join has kept.
     """
 
-    def __init__(self, rows: Rows, is_sorted: bool = False, origin: Origin | None = None) -> None:
+    _seen_as: Any = None  # the dtype of its real numbers, if that is not the session's
+
+    def __init__(
+        self, rows: Rows, is_sorted: bool = False, origin: Origin | None = None, is_square: bool = False
+    ) -> None:
         self._rows, self._origin = rows, origin
         self._is_sorted = is_sorted  # otherwise its order is not revealed
+        self._is_square = is_square  # its rows are named as its columns are
 
     def tree_flatten_with_keys(self) -> tuple[Any, Any]:
         columns = [(jax.tree_util.DictKey(name), each) for name, each in self._rows.columns.items()]
-        return [*columns, (jax.tree_util.GetAttrKey("present"), self.present)], (
+        return [*columns, (jax.tree_util.GetAttrKey("present"), self._rows.present)], (
             self.columns,
             self._is_sorted,
-            self._rows.least_real,
+            self._is_square,
+            self._rows.real,
         )
 
     @classmethod
     def tree_unflatten(cls, public: Any, children: Sequence[Any]) -> "Table":
-        names, is_sorted, real = public
-        return cls(Rows(OrderedDict(zip(names, children)), children[-1], real), is_sorted)
+        names, is_sorted, is_square, real = public
+        return cls(Rows(OrderedDict(zip(names, children)), children[-1], real), is_sorted, None, is_square)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -83,7 +100,8 @@ class Table:
     @property
     def present(self) -> Any:
         """A secret boolean for each row, which says whether it is part of the table."""
-        return self._rows.present
+        present = self._rows.present
+        return present._in_role("present") if hasattr(present, "_in_role") else markers.mask(None, present)
 
     def __repr__(self) -> str:
         listed = ", ".join(
@@ -93,6 +111,21 @@ class Table:
 
     def __contains__(self, name: object) -> bool:
         return name in self._rows.columns
+
+    def __getattr__(self, name: str) -> NoReturn:
+        columns = vars(self)["_rows"].columns if "_rows" in vars(self) else ()
+        spellings.refuse("a table", name, {each: f"[{each!r}]" for each in columns} | spellings.OF_TABLES)
+
+    def __setitem__(self, name: str, _: Any) -> NoReturn:
+        raise also(UnsupportedError, TypeError)("a table does not change. Write t = t.assign(name=...)")
+
+    def __len__(self) -> NoReturn:
+        raise also(UnsupportedError, TypeError)(
+            "the number of a table's rows is secret: write t.agg(n=('x', 'size')). Its public bound is len(t.present)"
+        )
+
+    def __bool__(self) -> bool:
+        return True
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("a table is secret: `save` it to keep it")
@@ -126,7 +159,7 @@ class Table:
         return Table(replace(self._rows, columns=chosen(self._rows.columns)), self._is_sorted, origin)
 
     def __getitem__(self, name: Names) -> Any:
-        """Selects a column as an array, with 0 in absent rows, or several columns as a table.
+        """Selects a column as an array, whose missing cells and absent rows are gaps; or several as a table.
 
         Args:
             name: A column's name, or a list of names.
@@ -134,23 +167,46 @@ class Table:
         names = self._names(name, "indexing")
         if not isinstance(name, str):
             return self._with_columns(dict(zip(names, names)))
-        column, has_x64 = self._rows.columns[name], jax.dtypes.canonicalize_dtype(np.int64) == np.int64
-        kind, session = column.kind.name, _session_of(self)
-        if kind not in (*NUMBERS, "bool", "empty"):
+        column, session = self._rows.columns[name], _session_of(self)
+        if column.kind.name not in _AS_ARRAYS:
             if session:
                 raise UnsupportedError(
-                    f"column {name!r} is {kind}: to reveal it, select it with [[{name!r}]]"
+                    f"column {name!r} is {column.kind}: to reveal it, select it with [[{name!r}]]"
                 )
-            return Cells(name, column)
-        if session:
-            return session.run(operator.itemgetter(name), self[[name]])
-        if kind == "bool":
-            return column.words[..., 0].astype(np.uint8) != 0
-        if kind.startswith("int") and has_x64:
-            return column.numbers()
-        if kind.startswith("int"):
-            return column.integers() if kind == "int32" else as_traced(step("column", Column.numbers, column))
-        return step("column", _reals, column, self.present)
+            return Cells(name, column, self._read)
+        if not session:
+            return self._read(name, column)
+        array = session.run(operator.itemgetter(name), self[[name]])
+        array._column = column if column.kind.name in NUMBERS else None
+        return array
+
+    def _read(self, name: str, column: Column, is_comparison: bool = False) -> Any:
+        marker = markers.Read(name, column.kind, is_comparison)
+        return markers.read(marker, column, self._rows.present, self._rows.real, self._seen_as)
+
+    def array(self, names: Names, fill: Any = np.nan) -> Any:
+        """Returns columns as a matrix, or one as a vector. It holds integers if they all do, and `fill` is one.
+
+        Args:
+            names: A list of columns, or one name.
+            fill: The number that stands for a missing cell or an absent row.
+        """
+        listed = self._names(names, "`array`")
+        if others := [name for name in listed if self._rows.columns[name].kind.name not in _AS_ARRAYS]:
+            raise UnsupportedError(
+                f"`array` takes numbers, and column {others[0]!r} is {self.types[others[0]]}"
+            )
+        if session := _session_of(self):
+            return session.run(lambda table, fill: table.array(names, fill), self[listed], fill)
+
+        def filled(name: str) -> Any:
+            column = self._rows.columns[name]
+            if isinstance(fill, float) and np.isnan(fill):
+                return (values := self[name]).astype(jnp.result_type(values, float))
+            values = markers.filled(name, column, self._rows.real, self._seen_as)
+            return jnp.where(column.missing, fill, values)
+
+        return filled(names) if isinstance(names, str) else jnp.stack(list(map(filled, listed)), -1)
 
     def missing(self, name: str) -> Any:
         """Returns a secret boolean for each row, which is true if the cell is empty or the row is absent.
@@ -158,7 +214,8 @@ class Table:
         Args:
             name: The column.
         """
-        return self._rows.columns[self._names(name, "`missing`")[0]].missing
+        missing = self._rows.columns[self._names(name, "`missing`")[0]].missing
+        return missing if hasattr(missing, "_session") else markers.mask(name, missing)
 
     def rename(self, names: Mapping[str, str]) -> "Table":
         """Renames columns. Nothing is sent.
@@ -179,15 +236,41 @@ class Table:
             condition: A function of the table that works on each row alone, or a shared array of booleans.
         """
 
-        def body(rows: Rows, passed: Any) -> Rows:
-            passes, unknown = _evaluate(condition if passed is None else passed, rows)
+        def body(rows: Rows, passed: list[Column]) -> Rows:
+            passes, unknown = _evaluate(condition, rows) if not passed else (_truths(*passed), False)
             if getattr(passes, "dtype", None) != np.bool_ or passes.shape != (rows.count,):
                 raise UnsupportedError(
                     f"`filter` needs a boolean for each row. Check its types: the columns are {self.types}"
                 )
-            return rows.having(rows.columns, rows.present & passes & ~unknown)
+            return steps.kept(rows, passes > unknown)
 
-        return Table(_run("filter", body, self._rows, _as_operand(condition)), self._is_sorted)
+        return Table(
+            _run("filter", body, self._rows, arrays=[condition] * _is_secret(condition)), self._is_sorted
+        )
+
+    def dropna(self, subset: Names | None = None) -> "Table":
+        """Keeps the rows that have no missing cell.
+
+        Args:
+            subset: The columns to look at. By default, all.
+        """
+        names = self._names(self.columns if subset is None else subset, "`dropna`")
+        return Table(
+            _run("filter", functools.partial(steps.complete, names=names), self._rows), self._is_sorted
+        )
+
+    def drop_duplicates(self, subset: Names | None = None, keep: str = "first") -> "Table":
+        """Keeps one of each set of rows that are alike. Missing cells are alike too.
+
+        Args:
+            subset: The columns to compare. By default, all.
+            keep: "first" or "last", in the table's order.
+        """
+        if keep not in ("first", "last"):
+            raise UnsupportedError(f'`keep` must be "first" or "last", not {keep!r}')
+        names = self._names(self.columns if subset is None else subset, "`drop_duplicates`")
+        body = functools.partial(steps.distinct, names=names, keeps_last=keep == "last")
+        return Table(_run("drop_duplicates", body, self._rows), self._is_sorted)
 
     def assign(self, /, **columns: Any) -> "Table":
         """Adds or replaces columns, in the order given.
@@ -196,17 +279,36 @@ class Table:
             **columns: For each name, a function of the table so far, a shared array or a constant.
         """
 
-        def body(rows: Rows, passed: Mapping[str, Any]) -> list[Column]:
+        def body(rows: Rows, passed: Mapping[str, Column]) -> list[Column]:
             for name, given in columns.items():
-                values, unknown = _evaluate(given if passed[name] is None else passed[name], rows)
-                column = _as_column(name, values, unknown | ~rows.present)
-                rows = replace(rows, columns=OrderedDict(rows.columns, **{name: column}))
+                values, unknown = (passed[name], False) if name in passed else _evaluate(given, rows)
+                column = _as_column(name, values, unknown, rows.present)
+                rows = replace(rows, columns=OrderedDict(rows.columns) | {name: column})
             return [rows.columns[name] for name in columns]
 
-        made = _run("assign", body, self._rows, {name: _as_operand(each) for name, each in columns.items()})
+        made = _run(
+            "assign", body, self._rows, arrays={name: x for name, x in columns.items() if _is_secret(x)}
+        )
         return Table(
             replace(self._rows, columns=self._rows.columns | dict(zip(columns, made))), self._is_sorted
         )
+
+    def fillna(self, values: Any) -> "Table":
+        """Fills missing cells.
+
+        Args:
+            values: For each column to fill, a constant or a shared value. One alone is for all columns.
+        """
+        given = dict(values) if isinstance(values, Mapping) else dict.fromkeys(self.columns, values)
+        self._names(list(given), "`fillna`")
+        if (session := _session_of(self)) and any(map(_is_secret, given.values())):
+            return cast(Table, session.run(Table.fillna, self, given))
+
+        def filled(name: str, table: Table) -> Any:
+            value = float(x) if isinstance(x := given[name], decimal.Decimal) else x
+            return cells.where(table.missing(name), value, table[name])
+
+        return self.assign(**{name: functools.partial(filled, name) for name in given})
 
     def sort(self, by: Names, descending: bool | Sequence[bool] = False) -> "Table":
         """Sorts the rows. Equal rows keep their order, and missing values come last.
@@ -219,13 +321,7 @@ class Table:
         downs = list(descending) if isinstance(descending, list | tuple) else [descending] * len(names)
         if len(downs) != len(names):
             raise UnsupportedError(f"`descending` has {len(downs)} entries for {len(names)} columns")
-
-        def body(rows: Rows) -> Rows:
-            keys = [~rows.present]  # among the missing values, absent rows would show where they were
-            for column, down in zip(map(rows.columns.__getitem__, names), downs):
-                keys += [column.missing, *(~key if down else key for key in column.order())]
-            return sorted_by(keys, rows)
-
+        body = functools.partial(steps.ordered, names=names, downs=downs)
         return Table(_run("sort", body, self._rows), is_sorted=True)
 
     def head(self, n: int = 5) -> "Table":
@@ -234,13 +330,25 @@ class Table:
         Args:
             n: How many to keep. This number is public.
         """
-        n = _count("`head`", n, 0)
-
-        def body(rows: Rows) -> Rows:
-            first = first_rows(partitioned(rows.present, rows), max(n, 1))
-            return first if n else rows.having(first.columns, jnp.zeros(1, bool))
-
+        body = functools.partial(steps.head, n=_count("`head`", n, 0))
         return Table(_run("head", body, self._rows), self._is_sorted)
+
+    def split(self, fraction: float) -> tuple["Table", "Table"]:
+        """Deals the rows at random into two tables, for training and for testing. Nobody learns which go where.
+
+        Args:
+            fraction: The second table's share of the rows that are present, which is rounded up.
+        """
+        if IS_LAZY.get():
+            raise UnsupportedError(
+                "`map_partitions` would deal the rows again for each use, so the two parts would overlap. "
+                "Call `split` on the partitioned table itself"
+            )
+        return self._split(share_of_rows(fraction))
+
+    def _split(self, fraction: Fraction) -> tuple["Table", "Table"]:
+        first, second = _run("split", functools.partial(steps.split, fraction=fraction), self._rows)
+        return Table(first), Table(second)
 
     def stack(self, *others: "Table") -> "Table":
         """Appends the rows of other tables.
@@ -248,27 +356,10 @@ class Table:
         Args:
             *others: Tables that have the same columns.
         """
-        kinds = {name: each.kind for name, each in self._rows.columns.items()}
         for other in map(_table, others):
-            if different := sorted(kinds.keys() ^ set(other.columns)):
+            if different := sorted(set(self.columns) ^ set(other.columns)):
                 raise UnsupportedError(f"column {different[0]!r} is not in every table that is stacked")
-            for name, kind in kinds.items():
-                if not (both := common(kind, theirs := other._rows.columns[name].kind)):
-                    raise UnsupportedError(
-                        f"column {name!r} is {kind} in one table and {theirs} in another: declare one type "
-                        "for both with `types=`"
-                    )
-                kinds[name] = both
-
-        def body(*parts: Rows) -> Rows:
-            columns = [
-                (name, concatenated([x.columns[name] for x in parts], kind)) for name, kind in kinds.items()
-            ]
-            return Rows(
-                OrderedDict(columns), jnp.concatenate([x.present for x in parts]), parts[0].least_real
-            )
-
-        return Table(_run("stack", body, self._rows, *(other._rows for other in others)))
+        return Table(_checked(*_run("stack", stacked, [each._rows for each in (self, *others)])))
 
     def join(
         self,
@@ -284,23 +375,16 @@ class Table:
         Args:
             other: The right table.
             on: The key column, or a list of them. A missing key matches nothing.
-            how: "inner", or "left" to keep the rows of this table that have no partner.
+            how: "inner"; or "left", "right" or "outer", to keep the rows of one table or both that have no partner.
             max_rows: A public bound on the result's rows. It is needed if keys repeat on both sides.
             suffixes: What to append to a name that both tables have, on the left and on the right.
         """
-        if how not in ("inner", "left"):
-            raise UnsupportedError(f'`how` must be "inner" or "left", not {how!r}')
+        if how not in _JOINS:
+            raise UnsupportedError(f'`how` must be "inner", "left", "right" or "outer", not {how!r}')
         names = _table(other)._names(self._names(on, "`on`"), "`on`")
         bound = None if max_rows is None else _count("`max_rows`", max_rows, 1)
-        body = functools.partial(joining.join, plan=joining.Join(names, how == "left", bound, suffixes))
-        rows, faults = _run("join", body, self._rows, other._rows)
-        session = _session_of(rows)
-        for message, fault in (session.reveal(faults) if session else faults).items():
-            if not session:
-                rows = required(fault, message, rows)
-            elif fault:
-                raise ConfigError(message)
-        return Table(rows)
+        body = functools.partial(joining.join, plan=joining.Join(names, *_JOINS[how], bound, suffixes))
+        return Table(_checked(*_run("join", body, self._rows, other._rows)))
 
     def group_by(self, by: Names, *more: str) -> "Groups":
         """Groups the rows by their keys, for `agg`. A row with a missing key is in no group.
@@ -320,13 +404,21 @@ class Table:
         """
         return Groups(self, []).agg(**statistics)
 
-    def _for_revealing(self) -> "Table":
-        """With nothing left to tell where its absent rows were, nor its order unless that was asked for."""
+    def corr(self) -> "Table":
+        """Computes Pearson's correlation of each pair of numeric columns, over the rows that have both.
+
+        Returns:
+            A table with a row for each such column. Revealed, it has their names as its index.
+        """
 
         def body(rows: Rows) -> Rows:
-            return partitioned(rows.present, rows) if self._is_sorted else shuffled(rows)
+            return replace(correlation.correlations(correlation.cross_sums(rows)), real=rows.real)
 
-        return Table(_run("reveal", body, self._rows), self._is_sorted)
+        return Table(_run("corr", body, self._rows), is_sorted=True, is_square=True)
+
+    def _for_revealing(self) -> "Table":
+        body = functools.partial(steps.for_revealing, is_sorted=self._is_sorted)
+        return Table(_run("reveal", body, self._rows), self._is_sorted, None, self._is_square)
 
 
 class Groups:
@@ -334,6 +426,16 @@ class Groups:
 
     def __init__(self, table: Table, by: Sequence[str]) -> None:
         self._table, self._by = table, by
+
+    def __getattr__(self, name: str) -> NoReturn:
+        spellings.refuse(
+            "a grouped table", name, {x: f"group_by(...).{y}" for x, y in spellings.OF_GROUPS.items()}
+        )
+
+    def __getitem__(self, name: Any) -> NoReturn:
+        raise also(UnsupportedError, TypeError)(
+            f"name the column in `agg`: write t.group_by(...).agg(total=({name!r}, 'sum'))"
+        )
 
     def agg(self, /, **statistics: Any) -> Table:
         """Computes statistics of each group. The result has a row for each, sorted by key.
@@ -352,21 +454,31 @@ class Groups:
             raise UnsupportedError(f"{taken[0]!r} names a key already: give the statistic another name")
 
 
-class _Untyped(Table):
+class _Row(Table):
+    """As the function of a `filter` or an `assign` sees it."""
+
+    _seen_as = np.dtype(np.float64)
+
+
+class _UntypedRow(_Row):
     """Shows a column that has no values as cells, which compare with anything."""
 
     def __getitem__(self, name: Names) -> Any:
         is_empty = isinstance(name, str) and self.types.get(name) == "empty"
-        return Cells(str(name), self._rows.columns[str(name)]) if is_empty else super().__getitem__(name)
+        return (
+            Cells(str(name), self._rows.columns[str(name)], self._read)
+            if is_empty
+            else super().__getitem__(name)
+        )
 
 
 def with_reals(tree: Any, real: np.dtype) -> Any:
-    """A pytree whose tables make real numbers of that type from their integers."""
+    """A pytree whose tables give their real numbers as secret floats of that type."""
 
     def retyped(node: Any) -> Any:
         if isinstance(node, Table):
-            return Table(retyped(node._rows), node._is_sorted)
-        return replace(node, least_real=real) if isinstance(node, Rows) else node
+            return Table(retyped(node._rows), node._is_sorted, None, node._is_square)
+        return replace(node, real=real) if isinstance(node, Rows) else node
 
     nodes, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Table | Rows))
     has_tables = any(isinstance(node, Table | Rows) for node in nodes)
@@ -385,33 +497,61 @@ def _count(argument: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def _reals(column: Column, present: Any) -> Any:
-    if not column.kind.is_real:
-        return jnp.where(present, np.float32(np.nan), np.float32(0))
-    nan = lax.bitcast_convert_type(np.array(np.nan, column.kind.name), np.uint32)
-    words = column.words + (column.missing & present)[..., None].astype(np.uint32) * nan
-    return Column(column.kind, words, column.missing).numbers()
+def share_of_rows(fraction: Any) -> Fraction:
+    if not (isinstance(fraction, Real) and 0 < float(fraction) < 1):
+        raise UnsupportedError(f"`split` takes a public number between 0 and 1, not {fraction!r}")
+    return Fraction(float(fraction)).limit_denominator(10**9)
 
 
-def _as_operand(given: Any) -> Any:
-    return given if hasattr(given, "_session") else None
+def _checked(rows: Rows, faults: Mapping[str, Any]) -> Rows:
+    """Outside a run, the session goes on after a fault."""
+    session = _session_of(rows)
+    for message, fault in (session.reveal(faults) if session and faults else faults).items():
+        if not session:
+            rows = required(fault, message, rows)
+        elif fault:
+            raise ConfigError(message)
+    return rows
+
+
+def _is_secret(given: Any) -> bool:
+    return isinstance(given, jax.core.Tracer) or (hasattr(given, "_session") and not isinstance(given, Table))
+
+
+def _truths(column: Column) -> Any:
+    return column.words[..., 0].astype(np.uint8) != 0 if column.kind.name == "bool" else None
 
 
 def _evaluate(given: Any, rows: Rows) -> tuple[Any, Any]:
-    def function(rows: Rows, view: type[Table] = Table) -> Any:
+    def function(rows: Rows, view: type[Table] = _Row) -> Any:
         result = given(view(rows)) if callable(given) else given
-        return result._column if isinstance(result, Cells) else constant(result, Kind("empty")) or result
+        result = float(result) if isinstance(result, decimal.Decimal) else result
+        return (
+            result._column if isinstance(result, Cells) else cells.constant(result, Kind("empty")) or result
+        )
 
     if any(each.kind.name == "empty" for each in rows.columns.values()):
         with contextlib.suppress(TypeError, AttributeError):  # the function takes them for numbers
-            return rowwise.evaluate(functools.partial(function, view=_Untyped), rows)
-    return rowwise.evaluate(function, rows)
+            return rowwise.evaluate(functools.partial(function, view=_UntypedRow), rows)
+    try:
+        return rowwise.evaluate(function, rows)
+    except TypeError as error:
+        if isinstance(error, Error) or not any(
+            each in str(error) for each in ("<class 'str'>", "Cells", "<U")
+        ):
+            raise
+        raise also(UnsupportedError, TypeError)(
+            f"{error}\nJAX takes numbers alone. For text or times, write sk.where(condition, 'high', 'low')"
+        ) from None
 
 
-def _as_column(name: str, values: Any, missing: Any) -> Column:
-    if isinstance(values, Column) and values.kind.width <= MAX_TEXT_BYTES:
-        words = jnp.broadcast_to(values.words, (len(missing), values.kind.words))
-        return Column(values.kind, words, values.missing | missing).hidden(missing)
-    if getattr(values, "shape", None) not in ((), (1,), missing.shape):
-        raise UnsupportedError(f"column {name!r} needs one value, or one for each of {len(missing):,} rows")
-    return Column.of(jnp.broadcast_to(values, missing.shape), missing)
+def _as_column(name: str, values: Any, unknown: Any, present: Any) -> Column:
+    shape = getattr(values.missing if isinstance(values, Column) else values, "shape", None)
+    if shape not in ((), (1,), present.shape):
+        raise UnsupportedError(f"column {name!r} needs one value, or one for each of {len(present):,} rows")
+    if not isinstance(values, Column):
+        return Column.of(values, unknown | ~present)
+    if values.kind.width > MAX_TEXT_BYTES:
+        raise UnsupportedError(f"column {name!r} would hold text of more than {MAX_TEXT_BYTES:,} bytes")
+    missing = values.missing | unknown | ~present
+    return Column(values.kind, jnp.where(missing[:, None], 0, values.words), missing)

@@ -14,7 +14,7 @@ from hal.ordering import counting
 from protocols.crypto import curves, intersection
 from protocols.defaults import Shuffle
 from protocols.transports.simulator import Simulator
-from spu_kernels.tables import table as table_module
+from spu_kernels.tables import rows as row_steps
 from tests.privacy.scenarios import Scenario, assert_private
 from tests.privacy.structure import Leak
 from tests.tables.frames import share
@@ -77,7 +77,7 @@ def test_the_views_show_places_that_are_not_shuffled(thin, monkeypatch):
 
 
 def test_the_views_show_a_reveal_that_is_not_shuffled(thin, monkeypatch):
-    monkeypatch.setattr(table_module, "shuffled", lambda rows: rows)
+    monkeypatch.setattr(row_steps, "shuffled", lambda rows: rows)
     with pytest.raises(Leak, match="depends on the secret"):
         assert_private(on_tables(*SCENARIOS["revealed filter"]), ["alice"], network=thin)
 
@@ -95,7 +95,7 @@ def test_a_reveal_within_a_function_opens_no_absent_row():
 def test_a_join_keeps_no_trace_of_the_order_of_its_keys():
     with sk.simulate() as mpc:
         a, b = share(mpc, pd.DataFrame({"id": range(40)}), pd.DataFrame({"id": range(20, 60)}))
-        first, second = (mpc.reveal(a.join(b, "id")["id"]) for _ in range(2))
+        first, second = (mpc.reveal(a.join(b, "id").array("id", fill=0)) for _ in range(2))
     assert sorted(first) == sorted(second) == [0] * 20 + list(range(20, 40))
     assert not np.array_equal(first > 0, second > 0)
 

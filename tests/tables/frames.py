@@ -54,7 +54,8 @@ def assert_same_rows(actual, expected, in_order=False, rtol=1e-5):
 
 def merged(left, right, on, how="inner"):
     """As in SQL, where a missing key matches nothing."""
-    return left.merge(right.dropna(subset=on), on=on, how=how)
+    apart = [x.assign(apart=side * x[on].isna().any(axis=1)) for side, x in [(1, left), (2, right)]]
+    return apart[0].merge(apart[1], on=[*on, "apart"], how=how).drop(columns="apart")
 
 
 def share(mpc, *frames, **options):

@@ -12,10 +12,13 @@ from tests.tables.frames import DAYS, NAMES, assert_same_rows, random_frame, sha
 slow = pytest.mark.slow
 VALUES = {
     "reals": [52000.25, -81000.5, 2.3e9, 1e-3, 0.0],
+    "float32": [52000.25, -81000.5, 2.3e9, 1e-3, 0.0],
+    "decimals": [398047819.23, 398047819.24, -0.07, 52000.5],
+    "close reals": [1e300**0.5 * (1 + i * 2**-20) for i in (0, 3, 50)],
     "integers": [2**31 - 1, 2**31 - 2, -7, 52000],
     "close integers": [1_700_000_000_000 + i for i in (0, 3, 50)],
 }
-NAMED = ["size", "count", "sum", "mean", "var", "std", "min", "max", "median"]
+NAMED = ["size", "count", "nunique", "sum", "mean", "var", "std", "min", "max", "median"]
 EVERY = {name: ("x", name) for name in NAMED} | {"tenth": ("x", "quantile", 0.1)}
 
 
@@ -28,15 +31,15 @@ def by_pandas(frame, by, statistics):
 
 
 @pytest.mark.parametrize("by", [["g"], pytest.param([], marks=slow)], ids=["groups", "whole"])
-@pytest.mark.parametrize(
-    "kind", ["reals", *(pytest.param(x, marks=slow) for x in ("integers", "close integers"))]
-)
+@pytest.mark.parametrize("kind", [pytest.param(x, marks=[slow] * (x != "decimals")) for x in VALUES])
 def test_every_statistic(mpc, kind, by):
     for seed in range(3):
         frame = random_frame(seed, 40, g=list(range(-4, 9)), x=VALUES[kind], kept=[True, True, False])
-        table = share(mpc, frame)[0].filter(lambda t: t["kept"])
+        declared = {"float32": "float32", "decimals": "decimal[2]"}.get(kind)
+        table = share(mpc, frame, types={"x": declared})[0].filter(lambda t: t["kept"])
         result = (table.group_by(by) if by else table).agg(**EVERY)
-        assert_same_rows(mpc.reveal(result), by_pandas(frame[frame.kept.fillna(False)], by, EVERY), True)
+        expected = by_pandas(frame[frame.kept.fillna(False)], by, EVERY)
+        assert_same_rows(mpc.reveal(result), expected, True, 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ def test_no_cell_reaches_a_message(read, told):
 
 
 def test_a_header_that_is_taken_on_trust_is_caught(read, told, monkeypatch):
-    monkeypatch.setattr("spu_kernels.tables.headers.confirm", lambda *_: None)
+    monkeypatch.setattr("spu_kernels.tables.files.headers.confirm", lambda *_: None)
     with pytest.raises(AssertionError, match=_SECRETS):
         test_no_cell_reaches_a_message(read, told)
 

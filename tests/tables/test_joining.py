@@ -22,7 +22,7 @@ def pair(seed, keys, rows=(23, 17)):
     return left, random_frame(seed + 100, rows[1], **keys, x=[1, 2**31 - 1], ok=[True, False])
 
 
-@pytest.mark.parametrize("how", ["inner", "left"])
+@pytest.mark.parametrize("how", ["inner", "outer", *(pytest.param(x, marks=slow) for x in ("left", "right"))])
 @pytest.mark.parametrize(
     "kind", ["integer", "text", *(pytest.param(x, marks=slow) for x in ("long integer", "several"))]
 )
@@ -51,7 +51,7 @@ def test_no_row_is_lost_where_different_keys_repeat_on_the_two_sides(mpc):
     assert sorted(mpc.reveal(a.join(b, "id", "left"))["id"]) == [1, 1, 2, 2]
 
 
-@pytest.mark.parametrize("how", ["inner", pytest.param("left", marks=slow)])
+@pytest.mark.parametrize("how", ["inner", *(pytest.param(x, marks=slow) for x in ("left", "right", "outer"))])
 def test_keys_that_repeat_on_both_sides_need_a_bound(mpc, how):
     frames = pair(0, KEYS["integer"])
     expected, (a, b) = merged(*frames, ["id"], how), share(mpc, *frames)
@@ -117,11 +117,7 @@ def test_categories_join_text(mpc):
     assert mpc.reveal(a.join(b, "id"))["id"].tolist() == ["a"]
 
 
-@pytest.mark.parametrize(
-    ("left", "complaint"),
-    [(["1", "2"], "text.8. in one table and int64"), ([2.0**24 + 1, 5.0], "exactly")],
-)
-def test_keys_that_cannot_be_matched_are_refused(mpc, left, complaint):
-    a, b = share(mpc, pd.DataFrame({"id": left}), pd.DataFrame({"id": [1, 2**24]}))
-    with pytest.raises(sk.Error, match=f"{complaint}.*types="):
+def test_text_does_not_join_numbers(mpc):
+    a, b = share(mpc, pd.DataFrame({"id": ["1", "2"]}), pd.DataFrame({"id": [1, 2]}))
+    with pytest.raises(sk.UnsupportedError, match=r"text.8. in one table and int64.*types="):
         a.join(b, "id")

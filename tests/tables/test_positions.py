@@ -11,6 +11,8 @@ import spu_kernels as sk
 FRAME = pd.DataFrame({"age": [19, 42, 17, 15, 25, 12], "pay": [1.5, 2, 3, 4, 5, 6]})
 BY_POSITION = {
     "a column": lambda t: t["age"],
+    "a filled column": lambda t: t.array("age", fill=0),
+    "the rows that repeat": lambda t: t.sort("age").drop_duplicates("age").present,
     "the mask": lambda t: t.present,
     "the missing cells": lambda t: t.missing("pay"),
     "a score": lambda t: jax.nn.sigmoid(jnp.column_stack([t["age"], t["pay"]]) @ jnp.ones(2)),
@@ -51,11 +53,11 @@ def test_nor_by_any_other_way(mpc, adults, tmp_path):
 
 
 def test_totals_and_tables_are_revealed(mpc, adults):
-    assert mpc.reveal(mpc.run(lambda t: (t["age"].sum(), t["pay"] @ t["pay"]), adults)) == (67, 29)
+    assert mpc.reveal(mpc.run(lambda t: (t["age"].sum(), jnp.nansum(t["pay"] ** 2)), adults)) == (67, 29)
     assert mpc.reveal(adults.head(2)["age"]).tolist() == [42, 25]
-    assert mpc.reveal(mpc.run(lambda t: jnp.sort(t["pay"])[-2:], adults)).tolist() == [2, 5]
+    assert mpc.reveal(mpc.run(lambda t: jnp.sort(t["pay"])[:2], adults)).tolist() == [2, 5]
     assert sorted(mpc.reveal(adults[["age"]])["age"]) == [25, 42]
-    assert mpc.reveal(adults.sort("age")["age"]).tolist() == [25, 42, 0, 0, 0, 0]
+    np.testing.assert_array_equal(mpc.reveal(adults.sort("age")["age"]), [25, 42, *[np.nan] * 4])
 
 
 def test_a_table_that_was_not_filtered_is_revealed_in_its_order(mpc):

@@ -14,7 +14,7 @@ from tests.deploy.parties import in_threads, new_cluster
 from tests.tables.frames import cells
 
 CLEAN = "id,pay,age,name,day,ok\n007,1250.5,41,Zoë,2024-02-29,true\n7,,,,,\n8,-3,65,=1+1,1960-05-01,false\n"
-TYPES = {"id": "text[8]", "pay": "float32", "age": "int64", "name": "text[8]", "day": "date", "ok": "bool"}
+TYPES = {"id": "text[8]", "pay": "decimal[2]", "age": "int64", "name": "text[8]", "day": "date", "ok": "bool"}
 ROWS = [
     ["007", 1250.5, 41, "Zoë", pd.Timestamp("2024-02-29"), True],
     ["7", None, None, None, None, None],
@@ -61,10 +61,19 @@ def test_a_title_is_dropped_once_the_columns_are_named(mpc, read, title):
     ("column", "declared", "expected"),
     [
         (["1234567890123456789", "-9223372036854775808"], None, [-(2**63), 1234567890123456789]),
-        (["9999999999999999999", "1"], None, ["1", "9999999999999999999"]),
+        (["9999999999999999999", "1"], None, [1, 9999999999999999999]),
+        (["99999999999999999999", "1"], None, ["1", "99999999999999999999"]),
+        (["1234567890123456789.5"], None, [decimal.Decimal("1234567890123456789.50")]),
+        (["1e2", "0.250"], "decimal[2]", [0.25, 100.0]),
+        (["52 000"], "integer", [52000]),
+        (["2 days 03:00:00"], "duration", [pd.Timedelta(hours=51)]),
         (["1", "2", "X9"], None, ["1", "2", "X9"]),
         (["NA", "DE"], None, ["DE", "NA"]),
-        (["2024-01-01 09:30", "2024-01-02"], None, ["2024-01-01 09:30", "2024-01-02"]),
+        (
+            ["2024-01-01 09:30", "2024-01-02"],
+            None,
+            [pd.Timestamp("2024-01-01 09:30"), pd.Timestamp("2024-01-02")],
+        ),
         (["007", "+8", "9.0"], "integer", [7, 8, 9]),
         (["7"], str, ["7"]),
         (["7"], "real", [7.0]),
@@ -87,12 +96,21 @@ def test_the_type_of_a_column(mpc, read, column, declared, expected):
         ("name,,\nann,flu,52000\n", {}, "line 1 .* another number of fields"),
         ("x\n4000000000\n", {"types": {"x": "int32"}}, "row 1: .* beyond 32 bits"),
         ("x\n123456789\n", {"types": {"x": "text[8]"}}, "row 1: .* longer than 8 bytes"),
-        ("x\n52 000\n", {}, "row 1: '52 000' is not a number"),
+        ("x\n52 000\n", {}, "row 1: '52 000' may be a number or an id"),
         ("x,y\na,1\nTotal,1\n", {}, "the last row is a total"),
-        ("x;y\n5;1\n1,234;2\n", {}, "row 2: '1,234' may have a decimal comma"),
+        ("x;y\n5;1\n1,234;2\n", {}, "row 2: '1,234' may have a decimal mark"),
         ("x\n01/02/2024\n", {}, "row 1: .* not a date.*%d/%m/%Y"),
         ("x\n2024-01-01\n2024-02-30\n", {}, "row 2: .* not a date"),
-        ("x\n1\n1e39\n", {}, "row 2: .* beyond float32"),
+        ("x\n1\n1e39\n", {"types": {"x": "float32"}}, "row 2: .* beyond float32"),
+        ("x\n1\n1e400\n", {}, "row 2: .* beyond float64"),
+        ("x\n1\n1.005\n", {"types": {"x": "decimal[2]"}}, "row 2: '1.005' has more than 2 places"),
+        ("x\n1\n1e-3\n", {"types": {"x": "decimal[2]"}}, "row 2: '1e-3' has more than 2 places"),
+        ("x\n1\n0.1234567890123456789012\n", {}, "row 2: .* more digits than a table keeps"),
+        ("x\n1.5\n", {"decimal": ","}, "row 1: '1.5' is not a number with decimal=','"),
+        ("x\n1\n", {"encoding": "ebcdic-moon"}, "`encoding` must name one"),
+        ("x\n12/15/00\n", {"types": {"x": "%m/%d/%Y"}}, "row 1: .* not a date of the form %m/%d/%Y"),
+        ("x\n2024-10-27 02:30\n", {"types": {"x": "timestamp[Europe/Paris]"}}, "row 1: .* shown twice"),
+        ("x\n2024-10-27 02:30\n", {"types": {"x": "timestamp[Paris]"}}, "is no time zone"),
         ("x\na\n" + "b" * 1025, {}, "row 2: .* longer than 1024 bytes"),
         ("x\n1\n2.5\n", {"types": {"x": "integer"}}, "row 2: '2.5' is not a whole number"),
         ("x\na\nc\n", {"types": {"x": ["a", "b"]}}, "row 2: 'c' is not among the categories"),
@@ -125,7 +143,7 @@ def test_listed_columns_confirm_a_doubtful_file(mpc, read):
 
 def test_a_frames_text_is_a_files(mpc):
     frame = pd.DataFrame({"id": [123456789012, None], "at": pd.to_datetime(["2024-01-01 10:00:00"] * 2)})
-    table = mpc.table("alice", lambda: frame, types={"id": "text"})
+    table = mpc.table("alice", lambda: frame, types={"id": "text", "at": "text"})
     passed = table.filter(lambda t: (t["at"] == datetime.datetime(2024, 1, 1, 10)) & ~t.missing("id"))
     assert rows(mpc, passed) == [["123456789012", "2024-01-01 10:00:00"]]
 

@@ -101,7 +101,7 @@ def test_stacking_finds_a_type_for_each_column(mpc):
     )
     a, *others = share(mpc, *frames)
     stacked = a.stack(*others)
-    assert stacked.types == {"x": "float32", "name": "text[32]", "id": "int64"}
+    assert stacked.types == {"x": "float64", "name": "text[32]", "id": "int64"}
     assert_same_rows(mpc.reveal(stacked.sort("id")), pd.concat(frames).sort_values("id"), True)
     with pytest.raises(sk.UnsupportedError, match="'x' is int64 in one table and text"):
         a.stack(a.rename({"x": "name", "name": "x"}))
@@ -165,7 +165,7 @@ def test_cost_foretells_a_step_and_names_it(mpc, table):
         (lambda t: t.filter(lambda t: t["age"] == "40"), "boolean for each row"),
         (lambda t: t.filter(lambda t: t["name"] > 4), "'name' .text.16.. does not hold numbers"),
         (lambda t: t.filter(lambda t: t["day"] > "1/2/2024"), "not a date"),
-        (lambda t: t.join(t, "row", how="outer"), '"inner" or "left"'),
+        (lambda t: t.join(t, "row", how="cross"), '"inner", "left"'),
         (lambda t: t.join(FRAME, "row"), "from `mpc.table`"),
         (lambda t: t.filter(t["age"] > 1), "is secret: pass it"),
         (lambda t: t.assign(x=lambda t: t["day"] + 30), "Use its `.days`"),
@@ -179,9 +179,10 @@ def test_a_mistake_is_explained(table, step, complaint):
 
 
 def test_a_missing_extra_is_named(mpc, monkeypatch):
-    for name in ("frames", "reading"):
-        monkeypatch.delitem(sys.modules, f"spu_kernels.tables.{name}", raising=False)
-        monkeypatch.delattr(f"spu_kernels.tables.{name}", raising=False)
+    for name in [name for name in sys.modules if name.startswith("spu_kernels.tables.files.")]:
+        monkeypatch.delitem(sys.modules, name)
+    for name in ("frames", "headers", "reading", "delimited", "database"):
+        monkeypatch.delattr(f"spu_kernels.tables.files.{name}", raising=False)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(sk.ConfigError, match=r"needs pyarrow.*spu-kernels\[tables\]"):
         share(mpc, FRAME)

@@ -47,7 +47,7 @@ def approx_top_k(
     return top_k(x, k=k, axis=reduction_dimension, smallest=not is_max_k)
 
 
-def _side_searched(equation: Any) -> str | None:
+def side_searched(equation: Any) -> str | None:
     """The `side` with which JAX's own `searchsorted`, mapped at most once, makes this very equation."""
     rows, queries = (atom.aval for atom in equation.invars)
     mappings: list[Any] = [lambda function: function] if len(rows.shape) == 1 else []
@@ -66,7 +66,7 @@ def searchsorted(equation: Any, *operands: Value) -> list[Value] | None:
     dtypes = [atom.aval.dtype for atom in equation.invars]
     if len(operands) != 2 or not any(x.is_secret for x in operands) or any(map(is_complex, dtypes)):
         return None
-    side = _side_searched(equation)
+    side = side_searched(equation)
     if not side or any(x.is_constant and np.isnan(x.data).any() for x in operands):
         return None
     dtype = hal_dtype(jnp.result_type(*(atom.aval for atom in equation.invars)))

@@ -30,6 +30,11 @@ def table_order(*operands: Value, keys: int, **_: Any) -> list[Value]:
     return [ordering.apply(x[None])[0] for x in operands[keys:]]
 
 
+@rule("table_lasts", takes_public=True)
+def table_lasts(*keys: Value, **_: Any) -> list[Value]:
+    return [runs.lasts(keys)]
+
+
 @rule("table_partition", takes_public=True)
 def table_partition(marks: Value, *values: Value, **_: Any) -> list[Value]:
     return [runs.partitioned(marks, x) for x in values]

@@ -33,6 +33,11 @@ Rule = Callable[..., Iterator[Cut]]
 _RULES: dict[str, Rule] = {}
 
 
+def has_rule(name: str) -> bool:
+    """Whether `cuts` knows the primitive. It then finds every axis along which that works entry by entry."""
+    return name in _RULES
+
+
 def cuts(equation: Any) -> list[Cut]:
     name = equation.primitive.name
     if not equation.outvars or not (rule := _whole_call if name in CALLS else _RULES.get(name)):

@@ -13,12 +13,18 @@ import numpy as np
 
 from protocols.errors import UnsupportedError
 from spu_kernels.tables.columns import Column, Rows, first_rows, run_ends
-from spu_kernels.tables.kinds import NUMBERS
-from spu_kernels.tables.primitives import partitioned, run_totals, sorted_by, spread
+from spu_kernels.tables.kinds import NUMBERS, TIMES
+from spu_kernels.tables.numbers import arithmetic
+from spu_kernels.tables.numbers.arithmetic import Exact
+from spu_kernels.tables.numbers.doubles import Double
+from spu_kernels.tables.numbers.wide import Wide
+from spu_kernels.tables.primitives import partitioned, sorted_by
+from spu_kernels.tables.statistics import sums
+from spu_kernels.tables.statistics.sums import Runs, Sums
 
-_OF_ANY_COLUMN = ("size", "count", "min", "max")
-_STATISTICS = (*_OF_ANY_COLUMN, "sum", "mean", "var", "std", "median", "quantile")
-_LEVELS = {"min": 0, "median": 0.5, "max": 1}
+_OF_ANY_COLUMN = ("size", "count", "nunique", "min", "max")
+_STATISTICS = (*_OF_ANY_COLUMN, *sums.STATISTICS, "median", "quantile")
+_LEVELS = {"nunique": 0, "min": 0, "median": 0.5, "max": 1}
 _LEVEL_DENOMINATOR = 10**9  # so that 0.1 is a tenth
 
 
@@ -43,24 +49,11 @@ class Statistic(NamedTuple):
         )
 
 
-class _Runs:
-    """The first `count` runs. With no `ends`, all rows are one."""
-
-    def __init__(self, ends: Any, count: int) -> None:
-        self.ends, self.count = ends, count
-
-    def total(self, x: Any) -> Any:
-        x = x.astype(np.int32) if x.dtype == np.bool_ else x
-        return x.sum(0, x.dtype, keepdims=True) if self.ends is None else run_totals(self.ends, x, self.count)
-
-    def spread(self, x: Any) -> Any:
-        return x if self.ends is None else spread(self.ends, x)
-
-
 def aggregate(rows: Rows, by: Sequence[str], statistics: Mapping[str, Statistic]) -> Rows:
     """A row for each group, in the order of their keys. A row whose key is missing is in no group."""
     grouped = Grouped(rows, by, statistics.values())
-    return grouped.with_keys({label: grouped.of(each) for label, each in statistics.items()})
+    columns = {label: grouped.of(each) for label, each in statistics.items()}
+    return rows.having(grouped.keys | columns, grouped.present)
 
 
 class Grouped:
@@ -72,9 +65,11 @@ class Grouped:
         for each in statistics:
             kind = rows.columns[each.column].kind
             if each.name not in _OF_ANY_COLUMN and kind.name not in (*NUMBERS, "bool", "empty"):
+                advice = f"If it should hold numbers, its owner can declare that with types={{{each.column!r}: 'real'}}"
+                if kind.name in TIMES:
+                    advice = "`assign` its `.days`, or a duration's `.total_seconds()`, to a column first"
                 raise UnsupportedError(
-                    f"column {each.column!r} is {kind}, which has no {each.name}. If it should hold numbers, "
-                    f"its owner can declare that with types={{{each.column!r}: 'real'}}"
+                    f"column {each.column!r} is {kind}, which has no {each.name}. {advice}"
                 )
         ranked = dict.fromkeys(each.column for each in statistics if each.level is not None)
 
@@ -89,29 +84,26 @@ class Grouped:
         # Sorts that differ only within groups have the same runs, and go side by side.
         self._orders = {name: sorted_by(keys(rows) + by_value(name), rows) for name in ranked}
         self.rows = next(iter(self._orders.values()), None) or (sorted_by(keys(rows), rows) if by else rows)
-        self.runs, self._keys, self._present = _Runs(None, 1), {}, jnp.ones(1, bool)
+        self.runs, self.keys, self.present = Runs(None, 1), {}, jnp.ones(1, bool)
         self.count = jnp.ones((), np.int32)  # of all groups
         if by:
             keyless, *_ = grouped_keys = keys(self.rows)
             bound = distinct_keys(rows, by)
-            self.runs = runs = _Runs(run_ends(grouped_keys), int(min(bound, most or bound, rows.count)))
+            self.runs = runs = Runs(run_ends(grouped_keys), int(min(bound, most or bound, rows.count)))
             labels = [self.rows.columns[name] for name in by], runs.ends & ~keyless
-            own, self._present = first_rows(partitioned(runs.ends, labels), runs.count)
-            self._keys, self.count = dict(zip(by, own)), labels[1].sum(dtype=np.int32)
+            own, self.present = first_rows(partitioned(runs.ends, labels), runs.length)
+            self.keys, self.count = dict(zip(by, own)), labels[1].sum(dtype=np.int32)
         self._sizes = self.runs.total(jnp.ones(rows.count, bool))
         self.summary = functools.cache(self._summary)
 
     def of(self, statistic: Statistic) -> Column:
         if statistic.name == "size":
-            return Column.of(self.runs.total(self.rows.present), ~self._present)
+            return Column.of(self.runs.total(self.rows.present), ~self.present)
         return self.summary(statistic.column).of(statistic)
-
-    def with_keys(self, columns: Mapping[str, Column]) -> Rows:
-        return self.rows.having({**self._keys, **columns}, self._present)
 
     def _summary(self, name: str) -> "_Summary":
         column = self._orders.get(name, self.rows).columns[name]
-        return _Summary(column, self.runs, self._sizes, self.rows.real)
+        return _Summary(column, self.runs, self._sizes)
 
 
 def distinct_keys(rows: Rows, by: Sequence[str]) -> float:
@@ -122,72 +114,31 @@ def distinct_keys(rows: Rows, by: Sequence[str]) -> float:
     )
 
 
-class Moments(NamedTuple):
-    """Of each group's deviations from a centre that is near its mean."""
-
-    centre: Any
-    drift: Any  # their sum
-    squares: Any  # the sum of their squares
-
-    def variance(self, counts: Any) -> Any:
-        """By the corrected two-pass formula."""
-        counts = counts.astype(self.drift.dtype)
-        return jnp.maximum(self.squares - self.drift * (self.drift / counts), 0) / (counts - 1)
-
-
 class _Summary:
     """The statistics of one column, which leave out its missing cells as pandas does."""
 
-    def __init__(self, column: Column, runs: _Runs, sizes: Any, real: np.dtype) -> None:
+    def __init__(self, column: Column, runs: Runs, sizes: Any) -> None:
         self._column, self._runs, self._sizes = column, runs, sizes
-        self._real = np.dtype(column.kind.name) if column.kind.is_real else real
         self._counts = runs.total(~column.missing)
 
     def of(self, statistic: Statistic) -> Column:
-        name, counts, never = statistic.name, self._counts, jnp.zeros(self._runs.count, bool)
-        if name in ("count", "sum"):
-            return Column.of(counts if name == "count" else self._total, never)
-        if name == "mean":
-            return Column.of(self._mean, counts == 0)
+        name, counts, column = statistic.name, self._counts, self._column
+        if name == "nunique":
+            ends = run_ends([column.missing, *column.tag()])
+            counts = self._runs.total(
+                (ends if self._runs.ends is None else ends | self._runs.ends) & ~column.missing
+            )
+        if name in ("count", "nunique"):
+            return Column.of(counts, jnp.zeros(counts.shape, bool))
         if statistic.level is None:
-            variance = self.moments.variance(counts)
-            return Column.of(variance if name == "var" else jnp.sqrt(variance), counts <= 1)
+            return sums.statistic(name, self.sums, counts)
         if name in ("min", "max"):
             return self._at(jnp.zeros_like(counts) if name == "min" else counts - 1)
-        return self._quantile(statistic.level)
+        return Column.of(self._quantile(statistic.level), counts == 0)
 
     @functools.cached_property
-    def _values(self) -> Any:
-        return self._column.numbers()
-
-    @functools.cached_property
-    def _total(self) -> Any:
-        return self._runs.total(self._values)
-
-    @functools.cached_property
-    def real_total(self) -> Any:
-        may_wrap = self._column.kind.name == "int64"
-        total = self._runs.total(self._values.astype(self._real)) if may_wrap else self._total
-        return total.astype(self._real)
-
-    @functools.cached_property
-    def _mean(self) -> Any:
-        return self.real_total / self._counts.astype(self._real)
-
-    @functools.cached_property
-    def moments(self) -> Moments:
-        """Integers are centred twice before they lose digits."""
-        runs, dtype = self._runs, self._values.dtype
-
-        def centred(values: Any, centre: Any) -> Any:
-            return jnp.where(self._column.missing, 0, values - runs.spread(centre))
-
-        centre = self._mean.astype(dtype)
-        deviations = centred(self._values, centre)
-        if not self._column.kind.is_real:
-            rest = (runs.total(deviations).astype(self._real) / self._counts.astype(self._real)).astype(dtype)
-            centre, deviations = centre + rest, centred(deviations, rest).astype(self._real)
-        return Moments(centre, runs.total(deviations), runs.total(deviations * deviations))
+    def sums(self) -> Sums:
+        return sums.sums_of(self._column, self._runs, self._counts)
 
     def _at(self, ranks: Any) -> Column:
         """The value of each run that has so many before it."""
@@ -197,11 +148,24 @@ class _Summary:
         # In a run with no value, this finds a missing cell or none.
         return Column(column.kind, runs.total(jnp.where(marks[:, None], column.words, 0)), self._counts == 0)
 
-    def _quantile(self, level: Fraction) -> Column:
+    def _quantile(self, level: Fraction) -> Any:
         """Interpolated linearly."""
+        whole = level.denominator
         scaled = jnp.maximum(self._counts - 1, 0).astype(np.int64) * level.numerator
-        rank = jax.lax.div(scaled, np.int64(level.denominator))
-        rest = (scaled - rank * level.denominator).astype(np.int32)
-        lower, upper = (self._at(each).numbers().astype(self._real) for each in (rank, rank + (rest > 0)))
-        below, above = (x.astype(self._real) / level.denominator for x in (level.denominator - rest, rest))
-        return Column.of(jnp.where(lower == upper, lower, lower * below + upper * above), self._counts == 0)
+        rank = jax.lax.div(scaled, np.int64(whole))
+        rest = (scaled - rank * whole).astype(np.int32)
+        lower, upper = (self._at(each) for each in (rank, rank + (rest > 0)))
+        if self._column.kind.name == "float32":
+            a, b = lower.floats(np.float32), upper.floats(np.float32)
+            below, above = (x.astype(np.float32) / whole for x in (whole - rest, rest))
+            return jnp.where(a == b, a, a * below + b * above)
+        a, b = lower.number(), upper.number()
+        if isinstance(a, Double) and isinstance(b, Double) and whole == 2:
+            return (a + b).scaled(-1)
+        weights = (Exact(Wide.of(x, whole.bit_length() + 1)) for x in (whole - rest, rest))
+        total = arithmetic.add(*map(arithmetic.multiply, (a, b), weights))
+        between = arithmetic.divide(total, arithmetic.constant(whole), Fraction(whole))
+        if isinstance(between, Exact):
+            return Exact(between.at(between.places or 1), between.places or 1)
+        chosen = arithmetic.where(arithmetic.compare(a, b)[1], a, between)
+        return arithmetic.double(chosen).scaled(0)  # which finds any NaN between two infinities

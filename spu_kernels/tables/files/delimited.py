@@ -5,9 +5,11 @@ the program gives.
 """
 
 import csv
+import io
 import itertools
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,13 +18,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from protocols.errors import ConfigError
+from spu_kernels.tables.files import database
+from spu_kernels.tables.files.request import Request
+from spu_kernels.tables.files.values import TEXT, is_filled
 
 _DELIMITERS = ",;\t|"
 _WHOLE_LINE = "\x1f"  # the delimiter of a file with one column
 _TOP_LINES = 200  # the header is among them
-_BATCH_CELLS = 1 << 16
-_MAX_CELL_CHARACTERS = 1 << 24
 _QUOTE_IT = "Put quotes around a cell that holds the delimiter"
+_FAULTS = {
+    "UNQUOTED VALUE": "has a quote that is not closed, or text after a closing quote",
+    "LINE SIZE OVER MAXIMUM": f"is longer than {database.MAX_LINE_BYTES:,} bytes, or has a quote that is not closed",
+}
 
 
 class _Line(NamedTuple):
@@ -39,27 +46,42 @@ class _Line(NamedTuple):
         return self.delimiter, len(self.cells)
 
 
-def read(path: Path, delimiter: str | None, known: Sequence[str]) -> list[tuple[str, Any]]:
-    """Each name, and its cells. A title is dropped only above a line that has the `known` names."""
-    if delimiter is not None and not (
-        isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in '"\r\n\0'
-    ):
-        raise ConfigError(f"`delimiter` must be one character, such as ';' or '\\t', not {delimiter!r}")
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARACTERS))
+def read(path: Path, request: Request, known: Sequence[str]) -> tuple[str | None, list[tuple[str, Any]]]:
+    """The delimiter, and each name with its cells. A title is dropped only above a line that has the `known` names."""
+    text = _text(path, request.encoding)
+    lines = list(itertools.islice(io.StringIO(text), _TOP_LINES))
+    hint = re.fullmatch(r'"?sep=(.)"?\n', lines[0]) if lines else None  # as Excel takes it
+    csv.field_size_limit(max(csv.field_size_limit(), database.MAX_LINE_BYTES))
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = list(itertools.islice(file, _TOP_LINES))
-            top = _Top(path, lines, delimiter or _DELIMITERS)
-            header = top.named(known) if known else top.first()
-            return _columns(path, header, itertools.chain(lines[header.number - 1 :], file))
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not text in UTF-8: save it as that") from None
+        top = _Top(
+            path,
+            ["\n", *lines[1:]] if hint else lines,
+            request.delimiter or (hint[1] if hint else _DELIMITERS),
+        )
+        header = top.named(known) if known else top.first()
     except csv.Error as error:
         raise ConfigError(f"cannot read {path}: {error}") from None
+    columns = _columns(path, header, text[sum(map(len, lines[: header.number - 1])) :])
+    return None if header.delimiter == _WHOLE_LINE else header.delimiter, columns
 
 
-def _records(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
+def _text(path: Path, encoding: str) -> str:
+    """Decompressed if its name says so, and with one kind of line end."""
+    refusal = ConfigError(
+        f"{path} is not text in {encoding.upper()}. Name its encoding, as in encoding='cp1252' or encoding='utf-16'"
+    )
+    try:
+        with io.TextIOWrapper(pa.input_stream(str(path)), encoding) as file:
+            text = file.read().removeprefix("\ufeff")
+    except UnicodeError:
+        raise refusal from None
+    if "\0" in text.partition("\n")[0]:
+        raise refusal
+    return text
+
+
+def _records(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
 
 
 class _Top:
@@ -135,36 +157,23 @@ class _Top:
         return header
 
 
-def _rows(path: Path, header: _Line, lines: Iterable[str]) -> Iterator[list[str]]:
-    """The header's too."""
-    records, width, number = _records(lines, header.delimiter, True), len(header.cells), header.number
-    try:
-        for record in records:
-            if len(record) == width:
-                yield record
-            elif "".join(record).strip():
-                raise ConfigError(
-                    f"line {number} of {path} has another number of fields than the header. {_QUOTE_IT}"
-                )
-            number = header.number + records.line_num
-    except csv.Error as error:
-        raise ConfigError(
-            f"line {number} of {path} has a quote that is not closed, text after a closing quote, or a cell "
-            f"that cannot be read: {str(error)!r}"
-        ) from None
-
-
-def _columns(path: Path, header: _Line, lines: Iterable[str]) -> list[tuple[str, Any]]:
+def _columns(path: Path, header: _Line, text: str) -> list[tuple[str, Any]]:
     """Without blank rows, and without the columns that have neither a name nor a cell."""
-    rows, width, batches = _rows(path, header, lines), len(header.cells), []
-    while batch := list(itertools.islice(rows, _BATCH_CELLS // width + 1)):
-        cells = pa.array(list(itertools.chain.from_iterable(batch)), pa.large_string())
-        batches.append(pc.utf8_trim_whitespace(cells))
-    cells = pa.concat_arrays(batches)[width:]
-    filled = pc.not_equal(cells, "").to_numpy(zero_copy_only=False).reshape(-1, width)
-    kept = np.flatnonzero(filled.any(1))
+    columns, rejects = database.split(text, header.delimiter, len(header.cells))
+    for number, fault, line in rejects:
+        if fault in _FAULTS or line.strip(f' \t\n"{header.delimiter}'):
+            cause = _FAULTS.get(fault, f"has another number of fields than the header. {_QUOTE_IT}")
+            raise ConfigError(f"line {header.number + number - 1} of {path} {cause}")
+    trimmed = [pc.utf8_trim_whitespace(_unquoted(x.combine_chunks().cast(TEXT)[1:])) for x in columns]
+    cells = [pc.if_else(pc.equal(x, ""), None, x) for x in trimmed]
+    kept = pa.array(np.any(list(map(is_filled, cells)), 0))
     return [
-        (name or f"column {i + 1}", cells.take(pa.array(kept * width + i, mask=~filled[kept, i])))
-        for i, name in enumerate(header.cells)
-        if name or filled[:, i].any()
+        (name or f"column {i + 1}", x.filter(kept))
+        for i, (name, x) in enumerate(zip(header.cells, cells))
+        if name or x.null_count < len(x)
     ]
+
+
+def _unquoted(cells: Any) -> Any:
+    """DuckDB sees no quote after more than one space."""
+    return pc.replace_substring_regex(cells, r'^  +"([^"]*)" *$', r"\1")

@@ -1,0 +1,79 @@
+"""Finds one type for each column of a table that comes in parts, so that no part shows its own."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from protocols.errors import ConfigError, Error
+from spu_kernels.tables.files import frames, reading
+from spu_kernels.tables.files.request import Request
+from spu_kernels.tables.files.values import Typed
+from spu_kernels.tables.kinds import EXACT, WIDE_BITS, Kind, required_common
+
+
+class Found(NamedTuple):
+    """Of one part of a column."""
+
+    kind: Kind
+    longest: int | None  # of its cells as they were typed, if they were
+    size: float = 0  # of its largest number
+    is_whole: bool = True
+    is_negative: bool = False
+
+
+def survey(source: reading.Given, request: Request) -> dict[str, Found]:
+    read, columns = frames.typed_columns(source, request)
+    lengths = {
+        name: pc.max(pc.binary_length(x)).as_py() or 0 for name, x in read.columns.items() if read.is_text
+    }
+    return {name: _found(x, lengths.get(name)) for name, x in columns.items()}
+
+
+def _found(column: Typed, longest: int | None) -> Found:
+    if not (column.kind.is_real or column.kind.name in EXACT):
+        return Found(column.kind, longest)
+    values = column.cells.drop_null().cast(pa.float64(), safe=False).to_numpy()
+    is_whole = column.kind.is_whole or (column.kind.is_real and (values == np.floor(values)).all())
+    return Found(column.kind, longest, abs(values).max(initial=0), bool(is_whole), bool((values < 0).any()))
+
+
+def kinds(surveys: Sequence[Mapping[str, Found]]) -> dict[str, Kind]:
+    """Of the columns whose parts differ."""
+    for number, own in enumerate(surveys):
+        if different := sorted(own.keys() ^ surveys[0].keys()):
+            raise ConfigError(f"column {different[0]!r} is in only one of the partitions 0 and {number}")
+    parts = {name: [own[name] for own in surveys] for name in surveys[0]}
+    return {name: _shared(name, own) for name, own in parts.items() if len({x.kind for x in own}) > 1}
+
+
+def _shared(name: str, parts: Sequence[Found]) -> Kind:
+    kinds = [x.kind for x in parts if x.kind.name != "empty"]
+    names = {x.name for x in kinds}
+    if names == {"category"}:
+        return Kind("category", 0, tuple(sorted({each for x in kinds for each in x.categories})))
+    if "text" in names and all(
+        x.longest is not None for x in parts
+    ):  # as with ids, of which only some are padded
+        return Kind.of_text(max(x.longest or 0 for x in parts))
+    kind = kinds[0]
+    for number, part in enumerate(parts):
+        try:
+            kind = required_common(kind, part.kind, name, ("one partition", f"partition {number}"))
+        except Error as error:
+            raise ConfigError(str(error)) from None
+    size, exact = max(x.size for x in parts), [x for x in parts if x.kind.name in EXACT]
+    if kind.name == "decimal" and kind.places:
+        return Kind.of_decimal(kind.places, 64 if size * 10**kind.places < 9e18 else WIDE_BITS)
+    if kind.name == "decimal" or (kind.is_real and exact and all(x.is_whole for x in parts)):
+        # pandas makes floats of integers that have a gap.
+        if all(x.size < 2**53 for x in parts if x.kind.is_real):
+            return Kind("uint64" if "uint64" in names and not any(x.is_negative for x in parts) else "int64")
+    if kind.is_real and any(x.size * 10**x.kind.places >= 2**53 for x in exact):
+        raise ConfigError(
+            f"column {name!r} is a float in one partition, and in another it has more digits than a float holds "
+            f"exactly. Declare one type, such as types={{{name!r}: 'text'}}"
+        )
+    return kind

@@ -1,0 +1,1 @@
+"""Statistics of a table: by group, between its columns, and across its partitions."""
