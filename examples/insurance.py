@@ -36,9 +36,9 @@ def fit(features, labels, used, epochs: int):
 
 
 def train(table, epochs: int):
-    features = jnp.column_stack([table[name] for name in FEATURES])
-    incomplete = jnp.stack([table.missing(name) for name in (*FEATURES, "claimed")]).any(0)
-    return fit(features, table["claimed"], ~incomplete, epochs)
+    complete = table.dropna([*FEATURES, "claimed"])
+    features = complete.array(FEATURES, fill=0.0)
+    return fit(features, complete.array("claimed", fill=0.0), complete.present, epochs)
 
 
 def main() -> None:

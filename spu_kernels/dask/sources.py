@@ -45,7 +45,7 @@ def of_table(source: Any) -> list[Any]:
 
 
 def common_types(parts: list[Any], request: Request, client: Any) -> dict[str, Kind]:
-    """Of the columns that would differ between the partitions. The owner's workers read them, if it has any."""
+    """Of the columns whose partitions differ. The owner's workers read those, if it has any."""
     survey = functools.partial(partitions.survey, request=request)
     return partitions.kinds(
         client.gather(client.map(survey, parts, pure=False)) if client else list(map(survey, parts))

@@ -123,7 +123,7 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
 
 
 def _from_tables(operands: Sequence[Shared], tracers: Sequence[Any]) -> list[Any]:
-    """With the markers that arrays which came from a table would have had, had the function read them itself."""
+    """Arrays that came from a table are marked as if the function had read them itself."""
     masks = {
         x.shape: tracer for x, tracer in zip(operands, tracers) if x._type.role == "present" and x.ndim == 1
     }

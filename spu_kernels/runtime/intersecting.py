@@ -55,10 +55,8 @@ def intersect(engine: Engine, tables: Sequence[Any], on: Names, to: str) -> Any:
         owners = " and ".join(table._origin.owner for table in tables)
         raise UnsupportedError(f"`intersect` needs two owners, and `to` must be one. These are {owners}")
     names = tables[1]._names(tables[0]._names(on, "`on`"), "`on`")
-    kinds = {
-        name: required_common(*(table._rows.columns[name].kind for table in tables), name=name)
-        for name in names
-    }
+    first, second = (table._rows.columns for table in tables)
+    kinds = {name: required_common(first[name].kind, second[name].kind, name) for name in names}
     keys: dict[str, list[bytes | None]] = {}
 
     def prepare(party: str) -> None:

@@ -48,7 +48,7 @@ def open_values(
 
 
 def _with_gaps(x: Shared, array: Any) -> Any:
-    """Integers of which some are missing become floats, as in pandas; or Python's own, if floats would round."""
+    """Integers with a gap become floats, as in pandas; or Python's own, if floats would round."""
     if x._type.role != "gaps" or array.dtype.kind not in "iu":
         return array
     missing = array.astype(np.int64) == NO_INTEGER
@@ -56,6 +56,13 @@ def _with_gaps(x: Shared, array: Any) -> Any:
         return array
     is_exact = (abs(np.where(missing, 0, array)) <= 2**53).all()
     return np.where(missing, np.nan, array.astype(float if is_exact else object))
+
+
+def with_columns(value: Any) -> Any:
+    """A pytree in which each array that is a table's column is that column, with all its digits."""
+    leaves, tree = jax.tree.flatten(value)
+    columns = [x._column if isinstance(x, Shared) else None for x in leaves]
+    return jax.tree.unflatten(tree, [own or x for own, x in zip(columns, leaves)]) if any(columns) else value
 
 
 def with_frames(opened: Any) -> Any:

@@ -25,7 +25,7 @@ from spu_kernels.runtime.dry_run import DryEngine
 from spu_kernels.runtime.engine import Engine, Job, digest
 from spu_kernels.runtime.launcher import launcher_of_script
 from spu_kernels.runtime.preprocessing import MAX_RUNS, PreprocessingStore
-from spu_kernels.runtime.revealing import open_values, with_frames
+from spu_kernels.runtime.revealing import open_values, with_columns, with_frames
 from spu_kernels.runtime.shared import Shared
 from spu_kernels.tables.files.request import Request
 from spu_kernels.tables.table import Names, Origin, Table
@@ -275,11 +275,7 @@ class Session:
         """
         engine = self._engine
         ranks = tuple(map(engine.options.rank, engine.options.parties if to is None else [to]))
-        leaves, tree = jax.tree.flatten(for_revealing(value))
-        if any(isinstance(x, Shared) and x._column for x in leaves):
-            leaves, tree = jax.tree.flatten(
-                jax.tree.unflatten(tree, [isinstance(x, Shared) and x._column or x for x in leaves])
-            )
+        leaves, tree = jax.tree.flatten(with_columns(for_revealing(value)))
         values = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Shared)))
         if shown := [x for x in values if x._type.rows]:
             raise UnsupportedError(f"{shown[0]!r} {BY_POSITION}")

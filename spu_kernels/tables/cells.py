@@ -180,7 +180,8 @@ class Cells:
     def _numbers(self, part: str, *kinds: str) -> Any:
         if self._column.kind.name not in (*kinds, "empty"):
             raise also(UnsupportedError, TypeError)(
-                f"{self!r} has no `{part}`. If it should be a {kinds[0]}, its owner can declare that with `types=`"
+                f"{self!r} has no `{part}`. If it should be a {kinds[0]}, its owner can declare that "
+                "with `types=`"
             )
         self._require_local_time()
         return self._array(functools.partial(times.part, part), self._column)

@@ -5,7 +5,7 @@ import decimal
 import functools
 import operator
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from fractions import Fraction
@@ -16,13 +16,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from protocols.errors import ConfigError, Error, UnsupportedError, also
+from protocols.errors import Error, UnsupportedError, also
 from spu_kernels.tables import cells, joining, spellings
 from spu_kernels.tables import rows as steps
 from spu_kernels.tables.cells import Cells
 from spu_kernels.tables.columns import Column, Rows, stacked
 from spu_kernels.tables.kinds import MAX_TEXT_BYTES, NUMBERS, Kind
-from spu_kernels.tables.primitives import required, step
+from spu_kernels.tables.running import checked, is_secret, is_shared, run, session_of
 from spu_kernels.tables.statistics import correlation, grouping
 from spu_kernels.tables.tracing import markers, rowwise
 
@@ -38,22 +38,6 @@ class Origin(NamedTuple):
 
     owner: str
     cells: Any  # at the owner only: its columns, in the clear
-
-
-def _session_of(operands: Any) -> Any:
-    """None within a run."""
-    return next((x._session for x in jax.tree.leaves(operands) if hasattr(x, "_session")), None)
-
-
-def _run(name: str, body: Callable[..., Any], *operands: Any, arrays: Any = None) -> Any:
-    """The body takes the operands and then, if they are given, the `arrays` of the run as columns."""
-
-    def function(*operands: Any, arrays: Any) -> Any:
-        return step(name, body, *operands, *[jax.tree.map(markers.new_column, arrays)] * (arrays is not None))
-
-    function.__name__ = name
-    session = _session_of(operands)
-    return session.run(function, *operands, arrays=arrays) if session else function(*operands, arrays=arrays)
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -101,7 +85,7 @@ class Table:
     def present(self) -> Any:
         """A secret boolean for each row, which says whether it is part of the table."""
         present = self._rows.present
-        return present._in_role("present") if hasattr(present, "_in_role") else markers.mask(None, present)
+        return present._in_role("present") if is_shared(present) else markers.mask(None, present)
 
     def __repr__(self) -> str:
         listed = ", ".join(
@@ -121,7 +105,8 @@ class Table:
 
     def __len__(self) -> NoReturn:
         raise also(UnsupportedError, TypeError)(
-            "the number of a table's rows is secret: write t.agg(n=('x', 'size')). Its public bound is len(t.present)"
+            "the number of a table's rows is secret: write t.agg(n=('x', 'size')). Its public bound is "
+            "len(t.present)"
         )
 
     def __bool__(self) -> bool:
@@ -167,7 +152,7 @@ class Table:
         names = self._names(name, "indexing")
         if not isinstance(name, str):
             return self._with_columns(dict(zip(names, names)))
-        column, session = self._rows.columns[name], _session_of(self)
+        column, session = self._rows.columns[name], session_of(self)
         if column.kind.name not in _AS_ARRAYS:
             if session:
                 raise UnsupportedError(
@@ -185,7 +170,7 @@ class Table:
         return markers.read(marker, column, self._rows.present, self._rows.real, self._seen_as)
 
     def array(self, names: Names, fill: Any = np.nan) -> Any:
-        """Returns columns as a matrix, or one as a vector. It holds integers if they all do, and `fill` is one.
+        """Returns columns as a matrix, or one as a vector. It has integers if they and `fill` all are.
 
         Args:
             names: A list of columns, or one name.
@@ -196,7 +181,7 @@ class Table:
             raise UnsupportedError(
                 f"`array` takes numbers, and column {others[0]!r} is {self.types[others[0]]}"
             )
-        if session := _session_of(self):
+        if session := session_of(self):
             return session.run(lambda table, fill: table.array(names, fill), self[listed], fill)
 
         def filled(name: str) -> Any:
@@ -215,7 +200,7 @@ class Table:
             name: The column.
         """
         missing = self._rows.columns[self._names(name, "`missing`")[0]].missing
-        return missing if hasattr(missing, "_session") else markers.mask(name, missing)
+        return missing if is_shared(missing) else markers.mask(name, missing)
 
     def rename(self, names: Mapping[str, str]) -> "Table":
         """Renames columns. Nothing is sent.
@@ -245,7 +230,7 @@ class Table:
             return steps.kept(rows, passes > unknown)
 
         return Table(
-            _run("filter", body, self._rows, arrays=[condition] * _is_secret(condition)), self._is_sorted
+            run("filter", body, self._rows, arrays=[condition] * is_secret(condition)), self._is_sorted
         )
 
     def dropna(self, subset: Names | None = None) -> "Table":
@@ -256,7 +241,7 @@ class Table:
         """
         names = self._names(self.columns if subset is None else subset, "`dropna`")
         return Table(
-            _run("filter", functools.partial(steps.complete, names=names), self._rows), self._is_sorted
+            run("filter", functools.partial(steps.complete, names=names), self._rows), self._is_sorted
         )
 
     def drop_duplicates(self, subset: Names | None = None, keep: str = "first") -> "Table":
@@ -270,7 +255,7 @@ class Table:
             raise UnsupportedError(f'`keep` must be "first" or "last", not {keep!r}')
         names = self._names(self.columns if subset is None else subset, "`drop_duplicates`")
         body = functools.partial(steps.distinct, names=names, keeps_last=keep == "last")
-        return Table(_run("drop_duplicates", body, self._rows), self._is_sorted)
+        return Table(run("drop_duplicates", body, self._rows), self._is_sorted)
 
     def assign(self, /, **columns: Any) -> "Table":
         """Adds or replaces columns, in the order given.
@@ -286,8 +271,8 @@ class Table:
                 rows = replace(rows, columns=OrderedDict(rows.columns) | {name: column})
             return [rows.columns[name] for name in columns]
 
-        made = _run(
-            "assign", body, self._rows, arrays={name: x for name, x in columns.items() if _is_secret(x)}
+        made = run(
+            "assign", body, self._rows, arrays={name: x for name, x in columns.items() if is_secret(x)}
         )
         return Table(
             replace(self._rows, columns=self._rows.columns | dict(zip(columns, made))), self._is_sorted
@@ -301,7 +286,7 @@ class Table:
         """
         given = dict(values) if isinstance(values, Mapping) else dict.fromkeys(self.columns, values)
         self._names(list(given), "`fillna`")
-        if (session := _session_of(self)) and any(map(_is_secret, given.values())):
+        if (session := session_of(self)) and any(map(is_secret, given.values())):
             return cast(Table, session.run(Table.fillna, self, given))
 
         def filled(name: str, table: Table) -> Any:
@@ -318,11 +303,13 @@ class Table:
             descending: Whether the largest comes first, for all columns or for each.
         """
         names = self._names(by, "`sort`")
-        downs = list(descending) if isinstance(descending, list | tuple) else [descending] * len(names)
+        downs: list[Any] = (
+            list(descending) if isinstance(descending, list | tuple) else [descending] * len(names)
+        )
         if len(downs) != len(names):
             raise UnsupportedError(f"`descending` has {len(downs)} entries for {len(names)} columns")
         body = functools.partial(steps.ordered, names=names, downs=downs)
-        return Table(_run("sort", body, self._rows), is_sorted=True)
+        return Table(run("sort", body, self._rows), is_sorted=True)
 
     def head(self, n: int = 5) -> "Table":
         """Keeps the first rows that are present.
@@ -331,10 +318,10 @@ class Table:
             n: How many to keep. This number is public.
         """
         body = functools.partial(steps.head, n=_count("`head`", n, 0))
-        return Table(_run("head", body, self._rows), self._is_sorted)
+        return Table(run("head", body, self._rows), self._is_sorted)
 
     def split(self, fraction: float) -> tuple["Table", "Table"]:
-        """Deals the rows at random into two tables, for training and for testing. Nobody learns which go where.
+        """Deals the rows at random into two tables, to train and to test. Nobody learns which go where.
 
         Args:
             fraction: The second table's share of the rows that are present, which is rounded up.
@@ -347,7 +334,7 @@ class Table:
         return self._split(share_of_rows(fraction))
 
     def _split(self, fraction: Fraction) -> tuple["Table", "Table"]:
-        first, second = _run("split", functools.partial(steps.split, fraction=fraction), self._rows)
+        first, second = run("split", functools.partial(steps.split, fraction=fraction), self._rows)
         return Table(first), Table(second)
 
     def stack(self, *others: "Table") -> "Table":
@@ -359,7 +346,7 @@ class Table:
         for other in map(_table, others):
             if different := sorted(set(self.columns) ^ set(other.columns)):
                 raise UnsupportedError(f"column {different[0]!r} is not in every table that is stacked")
-        return Table(_checked(*_run("stack", stacked, [each._rows for each in (self, *others)])))
+        return Table(checked(*run("stack", stacked, [each._rows for each in (self, *others)])))
 
     def join(
         self,
@@ -375,7 +362,7 @@ class Table:
         Args:
             other: The right table.
             on: The key column, or a list of them. A missing key matches nothing.
-            how: "inner"; or "left", "right" or "outer", to keep the rows of one table or both that have no partner.
+            how: "inner"; or "left", "right" or "outer", to keep those tables' rows that have no partner.
             max_rows: A public bound on the result's rows. It is needed if keys repeat on both sides.
             suffixes: What to append to a name that both tables have, on the left and on the right.
         """
@@ -384,7 +371,7 @@ class Table:
         names = _table(other)._names(self._names(on, "`on`"), "`on`")
         bound = None if max_rows is None else _count("`max_rows`", max_rows, 1)
         body = functools.partial(joining.join, plan=joining.Join(names, *_JOINS[how], bound, suffixes))
-        return Table(_checked(*_run("join", body, self._rows, other._rows)))
+        return Table(checked(*run("join", body, self._rows, other._rows)))
 
     def group_by(self, by: Names, *more: str) -> "Groups":
         """Groups the rows by their keys, for `agg`. A row with a missing key is in no group.
@@ -414,11 +401,11 @@ class Table:
         def body(rows: Rows) -> Rows:
             return replace(correlation.correlations(correlation.cross_sums(rows)), real=rows.real)
 
-        return Table(_run("corr", body, self._rows), is_sorted=True, is_square=True)
+        return Table(run("corr", body, self._rows), is_sorted=True, is_square=True)
 
     def _for_revealing(self) -> "Table":
         body = functools.partial(steps.for_revealing, is_sorted=self._is_sorted)
-        return Table(_run("reveal", body, self._rows), self._is_sorted, None, self._is_square)
+        return Table(run("reveal", body, self._rows), self._is_sorted, None, self._is_square)
 
 
 class Groups:
@@ -446,7 +433,7 @@ class Groups:
         parsed = {label: grouping.Statistic.parse(label, each) for label, each in statistics.items()}
         self._check(parsed)
         body = functools.partial(grouping.aggregate, by=self._by, statistics=parsed)
-        return Table(_run("group_by" if self._by else "agg", body, self._table._rows), is_sorted=True)
+        return Table(run("group_by" if self._by else "agg", body, self._table._rows), is_sorted=True)
 
     def _check(self, parsed: Mapping[str, grouping.Statistic]) -> None:
         self._table._names(list(dict.fromkeys([*self._by, *(x.column for x in parsed.values())])), "`agg`")
@@ -501,21 +488,6 @@ def share_of_rows(fraction: Any) -> Fraction:
     if not (isinstance(fraction, Real) and 0 < float(fraction) < 1):
         raise UnsupportedError(f"`split` takes a public number between 0 and 1, not {fraction!r}")
     return Fraction(float(fraction)).limit_denominator(10**9)
-
-
-def _checked(rows: Rows, faults: Mapping[str, Any]) -> Rows:
-    """Outside a run, the session goes on after a fault."""
-    session = _session_of(rows)
-    for message, fault in (session.reveal(faults) if session and faults else faults).items():
-        if not session:
-            rows = required(fault, message, rows)
-        elif fault:
-            raise ConfigError(message)
-    return rows
-
-
-def _is_secret(given: Any) -> bool:
-    return isinstance(given, jax.core.Tracer) or (hasattr(given, "_session") and not isinstance(given, Table))
 
 
 def _truths(column: Column) -> Any:

@@ -49,15 +49,17 @@ def constant(value: Any, like: Kind) -> Column | None:
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return _one(Kind("duration"), microseconds(value))
     offset = value.utcoffset() if isinstance(value, datetime.datetime) else None
-    local = value if offset is None else value.replace(tzinfo=None)
-    count = int(np.datetime64(local).astype("M8[us]").astype(np.int64))
-    if offset is not None:
-        return _one(
-            Kind("timestamp", zone=OWN_OFFSETS), count - microseconds(offset), int(offset.total_seconds())
-        )
+    if isinstance(value, datetime.datetime) and offset is not None:
+        instant = _count(value.replace(tzinfo=None)) - microseconds(offset)
+        return _one(Kind("timestamp", zone=OWN_OFFSETS), instant, int(offset.total_seconds()))
+    count = _count(value)
     if count % DAY or like.name == "timestamp":
         return _one(Kind("timestamp"), count)
     return Column.constant(Kind("date"), [count // DAY + BIAS])
+
+
+def _count(value: datetime.date | np.datetime64) -> int:
+    return int(np.datetime64(value).astype("M8[us]").astype(np.int64))
 
 
 def _one(kind: Kind, count: int, offset: int = 0) -> Column:

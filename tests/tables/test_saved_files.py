@@ -1,4 +1,4 @@
-"""A ledger, saved as people and spreadsheets save it, gives the clean table or a message that names the cause."""
+"""A ledger, saved as people and spreadsheets do, gives the clean table or a message that names the cause."""
 
 import gzip
 import re

@@ -8,7 +8,11 @@ import duckdb
 import fsspec
 import pyarrow as pa
 
-_SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+}
 _LEAST_LINE_BYTES, MAX_LINE_BYTES = 1 << 16, 1 << 24
 _READ = """
     from read_csv($path, columns = $columns, delim = $delimiter, quote = '"', escape = '"', header = false,
@@ -18,7 +22,7 @@ _READ = """
 
 @functools.cache
 def _database() -> Any:
-    database = duckdb.connect(config=dict(_SETTINGS))
+    database = duckdb.connect(config=_SETTINGS)
     database.register_filesystem(fsspec.filesystem("memory"))
     return database
 

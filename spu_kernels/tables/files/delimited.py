@@ -28,7 +28,7 @@ _TOP_LINES = 200  # the header is among them
 _QUOTE_IT = "Put quotes around a cell that holds the delimiter"
 _FAULTS = {
     "UNQUOTED VALUE": "has a quote that is not closed, or text after a closing quote",
-    "LINE SIZE OVER MAXIMUM": f"is longer than {database.MAX_LINE_BYTES:,} bytes, or has a quote that is not closed",
+    "LINE SIZE OVER MAXIMUM": f"is over {database.MAX_LINE_BYTES:,} bytes, or a quote in it is not closed",
 }
 
 
@@ -47,7 +47,7 @@ class _Line(NamedTuple):
 
 
 def read(path: Path, request: Request, known: Sequence[str]) -> tuple[str | None, list[tuple[str, Any]]]:
-    """The delimiter, and each name with its cells. A title is dropped only above a line that has the `known` names."""
+    """The delimiter, and each name with its cells. A title is dropped only above the `known` names."""
     text = _text(path, request.encoding)
     lines = list(itertools.islice(io.StringIO(text), _TOP_LINES))
     hint = re.fullmatch(r'"?sep=(.)"?\n', lines[0]) if lines else None  # as Excel takes it
@@ -68,7 +68,8 @@ def read(path: Path, request: Request, known: Sequence[str]) -> tuple[str | None
 def _text(path: Path, encoding: str) -> str:
     """Decompressed if its name says so, and with one kind of line end."""
     refusal = ConfigError(
-        f"{path} is not text in {encoding.upper()}. Name its encoding, as in encoding='cp1252' or encoding='utf-16'"
+        f"{path} is not text in {encoding.upper()}. Name its encoding, as in encoding='cp1252' or "
+        "encoding='utf-16'"
     )
     try:
         with io.TextIOWrapper(pa.input_stream(str(path)), encoding) as file:

@@ -130,7 +130,7 @@ def _numbers(kind: Kind, units: np.ndarray, missing: np.ndarray) -> Any:
         for dtype in [np.uint64] if kind.name == "uint64" else [np.int64, np.uint64]:
             if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
                 return _from_arrow(pa.array(units.astype(dtype), mask=missing))
-        return pd.Series(np.where(missing, None, units))
+        return pd.Series(units).where(~missing, None)
     if max(-low, high) < 10**15:
         return pd.Series(np.where(missing, np.nan, units.astype(float) / 10.0**kind.places))
     exact = [decimal.Decimal(f"{x}e-{kind.places}") for x in units.tolist()]
@@ -140,7 +140,7 @@ def _numbers(kind: Kind, units: np.ndarray, missing: np.ndarray) -> Any:
         for x, own in zip(floats, exact)
     ):
         return pd.Series(np.where(missing, np.nan, floats))
-    return pd.Series(np.where(missing, None, np.array(exact, object)))
+    return pd.Series(exact).where(~missing, None)
 
 
 def _times(kind: Kind, counts: np.ndarray, missing: np.ndarray) -> Any:

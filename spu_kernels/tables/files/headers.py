@@ -17,7 +17,8 @@ from spu_kernels.tables.files.request import Request
 from spu_kernels.tables.files.values import Typed
 from spu_kernels.tables.kinds import NUMBERS
 
-_LIKE_DATA = r"(?s)(?!(19|20)\d\d$)[-+]?\d[-\d.,/: ]*|\S+@\S+\.\w+|.*\n.*[\n,;\t|].*|.*[,;\t|].*\n.*"  # a year may name a column
+# A year may name a column, and a name may have one line break. A quote that is astray may take in whole rows.
+_LIKE_DATA = r"(?s)(?!(19|20)\d\d$)[-+]?\d[-\d.,/: ]*|\S+@\S+\.\w+|.*\n.*[\n,;\t|].*|.*[,;\t|].*\n.*"
 # What people type among numbers, dates or booleans: a code, an answer, or a word for a missing value.
 _NO_NAME = (
     r"[\W_]*\d.*|[\W_]*|(?![A-Z]\d\d?$)[A-Z\W_]*\d[A-Z\d\W_]*|.{0,3}\d{3}[\d\W]*|#[A-Z/0]+[!?]|(?i:[\W_]*(true|false|yes|no|inf|infinity|n\W*a|"

@@ -17,7 +17,8 @@ from spu_kernels.tables.kinds import DAY, OWN_OFFSETS, Kind
 _TIME, _ZONE = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?", r"Z|UTC|GMT|[+-]\d\d(?::?\d\d)?"
 ISO = r"\d{4}(?:-\d\d?-|/\d\d?/)\d\d?(?:[ T]\d\d?:\d\d.*)?"
 OTHER = (
-    r"(?:\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d|\d{4}\.\d\d?\.\d\d?|\d\d?[- ]\pL{3,9}[- ]\d{2,4}|\pL{3,9} \d\d?, \d{4})"
+    r"(?:\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d|"
+    r"\d{4}\.\d\d?\.\d\d?|\d\d?[- ]\pL{3,9}[- ]\d{2,4}|\pL{3,9} \d\d?, \d{4})"
     r"(?:,? \d\d?:\d\d.*)?"
 )
 _DATE_FORMS = [

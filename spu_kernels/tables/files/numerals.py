@@ -53,7 +53,7 @@ def plain(
         if may_be_text:  # it may be a telephone number
             place.refuse(matches(cells, rf"[+-]?\d+([{_SPACES}]\d+)+"), "may be a number or an id", "integer")
         if (marked := matches(cells, ".*[.,].*")).any() and not (best := usual_mark() or ""):
-            cause = "may have a decimal mark or a thousands separator. Say which the file has with decimal='.' or decimal=','"
+            cause = "may have a decimal mark or a thousands separator. Write decimal='.' or decimal=','"
             place.refuse(marked, cause, "")
     groups = f"[{_SPACES}{'.' if best == ',' else ','}]"
     return select("replace(regexp_replace(x, $groups, '', 'g'), ',', '.')", cells, groups=groups)
@@ -106,7 +106,7 @@ def floats(place: Place, cells: Any, kind: Kind) -> Typed:
 
 
 def exact(place: Place, cells: Any, wanted: Kind | int | None) -> Typed:
-    """Integers or decimals from plain text: of a kind, with a number of places, or with as many as they show."""
+    """Integers or decimals from plain text: of a kind, with so many places, or with those that they show."""
     kind = wanted if isinstance(wanted, Kind) else None
     places = (
         wanted.places

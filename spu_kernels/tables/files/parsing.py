@@ -47,7 +47,8 @@ def as_text(place: Place) -> Any:
         text = cells.cast(TEXT)
     except pa.ArrowException:
         raise ConfigError(
-            f"{place} holds {str(cells.type)!r}, which a table cannot: convert it, or leave it out with `columns=`"
+            f"{place} holds {str(cells.type)!r}, which a table cannot: convert it, or leave it out with "
+            "`columns=`"
         ) from None
     return (
         pc.replace_substring_regex(text, r"(:\d\d)\.0+($|[-+Z])", r"\1\2")
@@ -172,7 +173,7 @@ def _is_among(cells: Any, marks: Any) -> np.ndarray:
 
 
 def _are_ids(cells: Any) -> bool:
-    """Of cells that are mostly numbers: some have leading zeros, or the others are codes, or all are as long."""
+    """Of cells that are mostly numbers: some are padded, or the others are codes, or all are as long."""
     is_number, is_whole = matches(cells, numerals.NUMBER), matches(cells, numerals.WHOLE)
     if matches(cells, _PADDED).any():
         return True
@@ -204,6 +205,6 @@ def _text(place: Place, cells: Any, declared: Declared) -> Typed:
     if not pinned and kind.width * len(cells) > max(
         _FREE_BYTES, _MOST_PADDING * int(np.maximum(lengths, SHORT_TEXT_BYTES).sum())
     ):
-        cause = f"is so long that each of {len(cells):,} cells would take {kind.width:,} bytes, unless `columns=` leaves it out"
+        cause = f"is so long that each of {len(cells):,} cells would take {kind.width:,} bytes"
         place.refuse(lengths > kind.width // 2, cause, str(kind))
     return Typed(kind, cells)

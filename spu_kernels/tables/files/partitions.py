@@ -67,13 +67,13 @@ def _shared(name: str, parts: Sequence[Found]) -> Kind:
     size, exact = max(x.size for x in parts), [x for x in parts if x.kind.name in EXACT]
     if kind.name == "decimal" and kind.places:
         return Kind.of_decimal(kind.places, 64 if size * 10**kind.places < 9e18 else WIDE_BITS)
-    if kind.name == "decimal" or (kind.is_real and exact and all(x.is_whole for x in parts)):
-        # pandas makes floats of integers that have a gap.
-        if all(x.size < 2**53 for x in parts if x.kind.is_real):
-            return Kind("uint64" if "uint64" in names and not any(x.is_negative for x in parts) else "int64")
+    # pandas makes floats of integers that have a gap.
+    are_integers = all(x.is_whole and (x.size < 2**53 or not x.kind.is_real) for x in parts)
+    if exact and are_integers and kind.name in ("decimal", "float64"):
+        return Kind("uint64" if "uint64" in names and not any(x.is_negative for x in parts) else "int64")
     if kind.is_real and any(x.size * 10**x.kind.places >= 2**53 for x in exact):
         raise ConfigError(
-            f"column {name!r} is a float in one partition, and in another it has more digits than a float holds "
-            f"exactly. Declare one type, such as types={{{name!r}: 'text'}}"
+            f"column {name!r} is a float in one partition, and in another it has more digits than a float "
+            f"holds exactly. Declare one type, such as types={{{name!r}: 'text'}}"
         )
     return kind

@@ -40,8 +40,8 @@ def read(source: Given, request: Request, keys: Sequence[str] = ()) -> Source:
                 return _from_frame(_parquet(file), str(path), request.columns)
         if start in _ARCHIVES:
             raise ConfigError(
-                f"{path} is a workbook or a zip archive, not a CSV or Parquet file. Save it as CSV, or pass a "
-                f"function such as lambda: pandas.read_excel({str(path)!r})"
+                f"{path} is a workbook or a zip archive, not a CSV or Parquet file. Save it as CSV, or pass "
+                f"a function such as lambda: pandas.read_excel({str(path)!r})"
             )
         delimiter, columns = delimited.read(path, request, request.columns or keys)
     except (pa.ArrowException, OSError) as error:
@@ -103,8 +103,8 @@ def _array(column: Any, label: str, name: str) -> Any:
         return _plain(array)
     except (pa.ArrowException, OverflowError) as error:
         raise ConfigError(
-            f"column {label!r} of {name} does not hold values of one type that a table has, such as UTF-8 text "
-            f"or integers of 64 bits. Convert it, or leave it out with `columns=`: {str(error)!r}"
+            f"column {label!r} of {name} does not hold values of one type that a table has, such as UTF-8 "
+            f"text or integers of 64 bits. Convert it, or leave it out with `columns=`: {str(error)!r}"
         ) from None
 
 

@@ -34,9 +34,9 @@ class Declared(NamedTuple):
         if isinstance(given, str) and (kind := _detailed(given)):
             return cls(kind.name, kind)
         raise ConfigError(
-            f"the type of column {name!r} must be one of 'integer', 'decimal[2]', 'float64', 'float32', 'boolean', "
-            "'text', 'date', 'timestamp', 'timestamp[Europe/Paris]', 'duration', 'category', a list of "
-            f"categories or a format such as '%d/%m/%Y', not {given!r}"
+            f"the type of column {name!r} must be one of 'integer', 'decimal[2]', 'float64', 'float32', "
+            "'boolean', 'text', 'date', 'timestamp', 'timestamp[Europe/Paris]', 'duration', 'category', a "
+            f"list of categories or a format such as '%d/%m/%Y', not {given!r}"
         )
 
 

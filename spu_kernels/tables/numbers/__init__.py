@@ -1,1 +1,1 @@
-"""Decimals and float64 in 64-bit integer arithmetic, so that they need no wider ring. For use within a `step`."""
+"""Decimals and float64 from 64-bit integers, so that they need no wider ring. For use within a `step`."""

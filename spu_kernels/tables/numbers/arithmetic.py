@@ -1,4 +1,4 @@
-"""Arithmetic on the numbers of a table. Decimals stay exact for as long as they can, and then become float64."""
+"""Arithmetic on the numbers of a table. Decimals stay exact while they can, and then become float64."""
 
 import functools
 import math

@@ -178,9 +178,9 @@ def power_of_two(exponent: Any) -> Wide:
 
 def rounded(units: Wide, exponent: Any = 0) -> tuple[Parts, Any]:
     """The float64 that is nearest to `units * 2**exponent`, and the sign of what it lacks."""
-    *words, top = (jnp.asarray(x) for x in units.carried.limbs)
+    *lower, top = (jnp.asarray(x) for x in units.carried.limbs)
     is_negative = top < 0
-    words = jnp.stack([*words, top + is_negative * np.int64(1 << 32)]).astype(np.uint32)
+    words = jnp.stack([*lower, top + is_negative * np.int64(1 << 32)]).astype(np.uint32)
     # A negative number leads with ones. The first word that has more than the sign is the highest of three.
     is_sign = words[1:] == -is_negative.astype(np.uint32)
     is_above = jnp.stack([is_sign[i:].all(0) for i in range(len(words))])

@@ -65,7 +65,7 @@ class Grouped:
         for each in statistics:
             kind = rows.columns[each.column].kind
             if each.name not in _OF_ANY_COLUMN and kind.name not in (*NUMBERS, "bool", "empty"):
-                advice = f"If it should hold numbers, its owner can declare that with types={{{each.column!r}: 'real'}}"
+                advice = f"If it should hold numbers, declare that with types={{{each.column!r}: 'decimal'}}"
                 if kind.name in TIMES:
                     advice = "`assign` its `.days`, or a duration's `.total_seconds()`, to a column first"
                 raise UnsupportedError(

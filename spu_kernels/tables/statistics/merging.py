@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from protocols.errors import UnsupportedError
 from spu_kernels.tables.columns import Column, Rows, stacked
 from spu_kernels.tables.kinds import Kind
-from spu_kernels.tables.primitives import required, step
+from spu_kernels.tables.primitives import step
+from spu_kernels.tables.running import checked
 from spu_kernels.tables.statistics import sums
 from spu_kernels.tables.statistics.grouping import Grouped, Statistic, distinct_keys
 from spu_kernels.tables.statistics.sums import DoubleSums, ExactSums, SingleSums, Sums
@@ -33,9 +34,8 @@ class Merger:
         for label, each in statistics.items():
             if each.name in ("median", "quantile", "nunique"):
                 advice = f". Group by {each.column!r} too, and take its nunique in the result"
-                raise UnsupportedError(
-                    f"{label!r} needs all rows in one order, so it does not partition{advice * (each.name == 'nunique')}"
-                )
+                cause = f"{label!r} needs all rows in one order, so it does not partition"
+                raise UnsupportedError(cause + advice * (each.name == "nunique"))
         return cls(by, statistics, max_groups)
 
     def summarise(self, rows: Rows) -> Summary:
@@ -58,12 +58,10 @@ class Merger:
 
         def body(*parts: Rows) -> Summary:
             names = list(dict.fromkeys(name for part in parts for name in part.columns))
-            whole, faults = stacked(
+            whole = stacked(
                 [replace(x, columns=OrderedDict((name, _field(x, name)) for name in names)) for x in parts]
             )
-            for message, fault in faults.items():
-                whole = required(fault, message, whole)
-            grouped, fields = self._grouped(whole, self._keys, list(extremes.values())), {}
+            grouped, fields = self._grouped(checked(*whole), self._keys, list(extremes.values())), {}
             for each in self._plain_fields:
                 counts = None if each in extremes else grouped.runs.total(_counts(grouped.rows, *each))
                 fields[_name(*each)] = (

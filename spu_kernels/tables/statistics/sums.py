@@ -169,7 +169,10 @@ class DoubleSums(NamedTuple):
 
 
 class SingleSums(NamedTuple):
-    """Of float32, in secret floats. See Chan, Golub and LeVeque, "Algorithms for Computing the Sample Variance"."""
+    """Of float32, in secret floats.
+
+    Parts merge as in Chan, Golub and LeVeque, "Algorithms for Computing the Sample Variance" (1983).
+    """
 
     mass: Any
     centre: Any  # near the mean

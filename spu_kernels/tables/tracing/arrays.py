@@ -1,7 +1,7 @@
 """Makes a run treat the gaps in a table's columns as gaps: its missing cells and its absent rows.
 
-A real number has NaN there. Integers and booleans have no NaN, so the program is done again with a secret mask
-beside them. Sums and extremes skip their gaps, as in pandas, and whatever else needs one is missing itself.
+A real number has NaN there. Integers and booleans have no NaN, so the program is done again with a secret
+mask beside them. Sums and extremes skip their gaps, as in pandas, and whatever else needs one is missing too.
 """
 
 import contextlib
@@ -27,8 +27,8 @@ from spu_kernels.versions import ClosedJaxpr, Literal
 
 NO_INTEGER = np.iinfo(np.int64).min  # stands for a missing one between runs
 _HAS_GAPS = (
-    "an integer from a table is missing, or its row is absent, where JAX needs a number. Say what to put "
-    "there, as in t.array('age', fill=0), or take `.astype(float)` of it first"
+    "a cell of a table is missing, or its row is absent, where integers or fixed point leave no room for "
+    "NaN. Say what to put there, as in t.array('age', fill=0), or work in floats"
 )
 _SUMS = ("reduce_sum", "cumsum", "scatter-add")
 # What a gap becomes, so that each skips it.
@@ -53,6 +53,7 @@ class _Array(NamedTuple):
     missing: Any = None
     gap: _Gap = _Gap.COMPARISON
     may_be_nan: bool = False  # because of a gap
+    is_exposed: bool = False  # and such a NaN may reach a sum that has no mask
     short: tuple[Any, int] | None = None  # of a sum: whether it skipped any of its terms, and their number
 
     @property
@@ -106,12 +107,13 @@ def _is_real(x: Any) -> bool:
 def _with_nan(value: Any, missing: Any) -> _Array:
     return _Array(
         step(
-            "column",
+            "gaps",
             lambda x, gone: jnp.where(gone, np.asarray(np.nan, x.dtype), floating(x)),
             value,
             missing,
         ),
         may_be_nan=True,
+        is_exposed=True,
     )
 
 
@@ -121,12 +123,11 @@ def _plain(x: _Array) -> Any:
 
 def _complete(x: _Array) -> Any:
     """For what cannot take a gap in integers."""
-    is_at_risk = x.lacks_values and x.value.dtype != np.bool_
-    return (
-        step("column", lambda x, gone: required(gone.any(), _HAS_GAPS, x), x.value, x.missing)
-        if is_at_risk
-        else _plain(x)
-    )
+    return _required(x.value, x.missing) if x.lacks_values and x.value.dtype != np.bool_ else _plain(x)
+
+
+def _required(value: Any, missing: Any) -> Any:
+    return step("gaps", lambda x, gone: required(gone.any(), _HAS_GAPS, x), value, missing)
 
 
 def _call(closed: Any, arguments: Sequence[_Array]) -> list[_Array]:
@@ -164,7 +165,7 @@ def _marker(masking: Masking, equation: Any, operands: list[_Array]) -> list[_Ar
     if _is_real(result.aval):
         dtype, unknown = result.aval.dtype, missing & present if has_zeros else missing
         value = step("column", lambda *x: Column(marker.kind, *x).floats(dtype), words, missing)
-        return [_with_nan(value, unknown)._replace(may_be_nan=result in masking.exposed or not has_zeros)]
+        return [_with_nan(value, unknown)._replace(is_exposed=result in masking.exposed)]
     value = equation.primitive.bind(words, missing, present, **equation.params | {"about": None})[0]
     unknown = None if masking.has_no_gaps(result) else missing & present if has_zeros else missing
     if marker.kind.is_whole and marker.kind.bits_at(0) > 64:
@@ -187,8 +188,8 @@ def _earlier(value: Any, present: Any) -> _Array:
         return jnp.where(is_zero if _is_real(x) else missing, np.zeros((), x.dtype), x), missing ^ is_zero
 
     if _is_real(value):
-        return _Array(value if present is None else step("column", body, value, present)[0], may_be_nan=True)
-    return _Array(*step("column", body, value, present), _Gap.RESULT)
+        return _Array(value if present is None else step("gaps", body, value, present)[0], may_be_nan=True)
+    return _Array(*step("gaps", body, value, present), _Gap.RESULT)
 
 
 def _equation(program: Program, equation: Any, operands: list[_Array]) -> list[_Array]:
@@ -198,6 +199,9 @@ def _equation(program: Program, equation: Any, operands: list[_Array]) -> list[_
         return [_nanmean(equation, *operands)]
     if name in CALLS and (has_integers or _nests_markers(equation)):
         return _call(equation.params[CALLS[name]], operands)
+    if name == "with_kind" and not equation.params["floating"] and operands[0].is_exposed:
+        # Fixed point has no NaN.
+        operands = [_Array(_required(operands[0].value, jnp.isnan(operands[0].value)))]
     if gaps.is_nan_test(equation):
         x = operands[0]
         return [
@@ -210,13 +214,13 @@ def _equation(program: Program, equation: Any, operands: list[_Array]) -> list[_
         results = [
             results[0]._replace(missing=jnp.broadcast_to(short[0], results[0].value.shape), gap=_Gap.RESULT)
         ]
-    may_be_nan = any(x.may_be_nan for x in operands)
+    may_be_nan, is_exposed = any(x.may_be_nan for x in operands), any(x.is_exposed for x in operands)
     return [
         x
         if not _is_real(x.value)
         else _with_nan(x.value, x.missing)
         if x.lacks_values
-        else x._replace(may_be_nan=may_be_nan)
+        else x._replace(may_be_nan=may_be_nan, is_exposed=is_exposed)
         for x in results
     ]
 
@@ -226,7 +230,7 @@ def _compared(program: Program, equation: Any, operands: list[_Array]) -> _Array
     if (unknown := gaps.union([x.missing for x in operands if x.lacks_values])) is not None:
         holds = holds | unknown if equation.primitive.name == "ne" else holds & ~unknown
     rows = [x for x in operands if np.size(x.value) > 1]
-    missing = gaps.union([*(x.missing for x in rows), *(jnp.isnan(x.value) for x in rows if x.may_be_nan)])
+    missing = gaps.union([*(x.missing for x in rows), *(jnp.isnan(x.value) for x in rows if x.is_exposed)])
     return _Array(holds, None if missing is None else jnp.broadcast_to(missing, holds.shape))
 
 
@@ -313,7 +317,7 @@ def _filled(x: _Array, neutral: float) -> Any:
         )
         return jnp.where(missing, np.asarray(min(max(neutral, lowest), highest), value.dtype), value)
 
-    return step("column", body, x.value, x.missing) if is_wide(x.value) else body(x.value, x.missing)
+    return step("gaps", body, x.value, x.missing) if is_wide(x.value) else body(x.value, x.missing)
 
 
 def _wraps(equation: Any, operands: Sequence[Any], total: Any) -> Any:

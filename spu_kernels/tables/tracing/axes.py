@@ -89,7 +89,7 @@ def moved(equation: Any, marks: list[Marks]) -> list[Marks]:
     """The rule for an equation that is no step of a table."""
     results = [_NONE] * len(equation.outvars)
     for label in {label for label, _ in union(marks)}:
-        axes: list[Axes] = [own and frozenset(x for mark, x in own if mark == label) for own in marks]
+        axes = [None if own is None else frozenset(x for mark, x in own if mark == label) for own in marks]
         if equation.primitive.name in ("sort", "top_k"):
             found = _sorted(equation, axes)
         else:

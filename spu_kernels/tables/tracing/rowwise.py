@@ -123,7 +123,7 @@ def _by_row(masks: Sequence[Any], axes: Sequence[Any], shape: tuple[int, ...], a
         if x is not None
     ]
     missing = gaps.union(rows)
-    return lax.broadcast_in_dim(missing, shape, [axis] * missing.ndim)
+    return lax.broadcast_in_dim(missing, shape, [axis or 0] * missing.ndim)
 
 
 def _in_floats(equation: Any, operands: Sequence[Term], real: np.dtype) -> list[Any]:
