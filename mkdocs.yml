@@ -27,6 +27,7 @@ nav:
   - Guide:
       - docs/first-steps.md
       - docs/tables.md
+      - docs/reading.md
       - docs/onnx.md
       - docs/floats.md
       - docs/numbers.md

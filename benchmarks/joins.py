@@ -28,7 +28,7 @@ def frame(owner: str, rows: int, columns: int = 5) -> pd.DataFrame:
     side = OWNERS.index(owner)
     generator = np.random.default_rng(side)
     ids = 10**11 + 7 * (generator.permutation(rows) + side * (rows // 2))
-    values = {f"{owner}{i}": generator.lognormal(10, 1, rows) for i in range(columns)}
+    values = {f"{owner}{i}": generator.lognormal(10, 1, rows).astype(np.float32) for i in range(columns)}
     groups = {"alice0": generator.integers(50, size=rows)} if "alice0" in values else {}
     return pd.DataFrame({"id": ids} | values | groups)
 

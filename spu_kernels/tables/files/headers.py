@@ -65,7 +65,7 @@ def _confirm_header(source: Source, columns: Mapping[str, Typed], request: Reque
     if not doubt and any(name in request.types or _sets_apart(name, columns) for name in named):
         return
     raise ConfigError(
-        f"the first line of {source.name} {doubt or 'may be data, since nothing sets it apart from the rows'}. "
+        f"the first line of {source.name} {doubt or 'may be data, as nothing sets it apart from the rows'}. "
         f"Every party would be told it. If it is data, add a header. If it is the header, write "
         f"columns={list(text)!r}"
     )
