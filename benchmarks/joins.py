@@ -1,6 +1,6 @@
 """Measures joins, groups and intersections, and rewrites the tables in docs/tables.md.
 
-python -m benchmarks.joins [sizes] [intersection]      # the second needs the `spu` extra
+python -m benchmarks.joins [sizes] [types] [intersection]      # the last needs the `spu` extra
 """
 
 import sys
@@ -111,6 +111,33 @@ def sizes() -> list[str]:
     return lines
 
 
+def types() -> list[str]:
+    """By `sk.cost`. Each row may be a group of its own, unless the key has categories."""
+    rows, declared = 10_000, ("float32", "decimal[2]", "float64")
+    amounts = np.random.default_rng(0).lognormal(10, 1, rows).round(2)
+    ledger = pd.DataFrame({"g": np.arange(rows) % 50, "kind": "a", "x": amounts, "y": amounts})
+    steps = {
+        "`filter` by `x > y`": lambda t: t.filter(lambda t: t["x"] > t["y"]),
+        "`assign` of `x + y`": lambda t: t.assign(x=lambda t: t["x"] + t["y"]),
+        "`assign` of `x * y`": lambda t: t.assign(x=lambda t: t["x"] * t["y"]),
+        "`assign` of `x / y`": lambda t: t.assign(x=lambda t: t["x"] / t["y"]),
+        "`sum` by an integer": lambda t: t[["g", "x"]].group_by("g").agg(x=("x", "sum")),
+        "`mean` by an integer": lambda t: t[["g", "x"]].group_by("g").agg(x=("x", "mean")),
+        "`mean` by a category": lambda t: t[["kind", "x"]].group_by("kind").agg(x=("x", "mean")),
+        '`t["x"]` in a run': lambda t: t["x"],
+    }
+    lines = [f"| | {' | '.join(f'`{each}`' for each in declared)} |\n|---|--:|--:|--:|"]
+    with sk.simulate(check=False) as mpc:
+        tables = [
+            mpc.table("alice", lambda: ledger, types={"x": each, "y": each, "kind": list("abcde")})
+            for each in declared
+        ]
+        for label, step in steps.items():
+            costs = [sk.cost(step, table) for table in tables]
+            lines.append(f"| {label} | {' | '.join(f'{x.rounds} / {x.bytes // rows:,}' for x in costs)} |")
+    return lines
+
+
 def intersection() -> list[str]:
     with _ours() as parties:
         parties.call("share", IDS, 0)
@@ -139,6 +166,6 @@ def intersection() -> list[str]:
 
 
 if __name__ == "__main__":
-    for section in (sizes, intersection):
+    for section in (sizes, types, intersection):
         if section.__name__ in (sys.argv[1:] or [section.__name__]):
             rewrite("tables.md", section.__name__, section())

@@ -20,7 +20,7 @@ import spu_kernels as sk
 from spu_kernels.versions import enable_x64
 from tests.support import assert_close, grid
 from tests.tables.frames import NAMES, assert_same_rows, random_frame
-from tests.tables.test_grouping import VALUES, by_pandas
+from tests.tables.test_grouping import DECLARED, VALUES, by_pandas
 
 ROWS = grid(0, 25, 3)
 MERGEABLE = {name: ("x", name) for name in ["size", "count", "sum", "mean", "var", "std", "min", "max"]}
@@ -112,7 +112,7 @@ def test_files_go_when_nothing_needs_them(mpc, tmp_path):
 @pytest.mark.one_in(2)
 def test_statistics_by_group(mpc, workers, kind, by):
     frame = random_frame(0, 48, g=list(range(-4, 9)), x=VALUES[kind], kept=[True, True, False])
-    tables = workers.table("alice", in_frames(frame, 3)).map_partitions(
+    tables = workers.table("alice", in_frames(frame, 3), types={"x": DECLARED.get(kind)}).map_partitions(
         lambda t: t.filter(lambda t: t["kept"])
     )
     result = (tables.group_by(by, max_groups=13) if by else tables).agg(**MERGEABLE)
@@ -135,6 +135,66 @@ def test_files_whose_types_differ_and_one_with_no_rows(mpc, workers, tmp_path):
     result = workers.table("bob", paths).group_by("g", max_groups=4).agg(**statistics)
     whole = pd.concat([frame.astype({"x": float}) for frame in frames])
     assert_same_rows(mpc.reveal(result), by_pandas(whole, ["g"], statistics), True)
+
+
+PARTS = {
+    "ids with a gap": (
+        ["x,n\n123456789,1\n", "x,n\n123456790.0,1\n,1\n"],
+        "decimal[2]",
+        [123456789, 123456790],
+    ),
+    "ids of which one is padded": (
+        ["x,n\n7,1\n123456789,1\n", "x,n\n007,1\n"],
+        "text[16]",
+        ["007", "123456789", "7"],
+    ),
+    "more places": (["x,n\n0.125,1\n", "x,n\n,1\n", "x,n\n5,1\n"], "decimal[3]", [0.125, 5]),
+    "a time of day": (
+        ["x\n2024-01-01\n", "x\n2024-01-01 09:00\n"],
+        "timestamp",
+        list(pd.date_range("2024", periods=2, freq="9h")),
+    ),
+    "frames with a gap": ([[2**60 + 1, 2**60], [123456789.0, None]], "int64", [123456789, 2**60, 2**60 + 1]),
+}
+
+
+@pytest.mark.parametrize("name", PARTS)
+@pytest.mark.one_in(2)
+def test_partitions_get_one_set_of_types(mpc, workers, tmp_path, name):
+    parts, kind, keys = PARTS[name]
+    paths = [tmp_path / str(i) for i in range(len(parts))]
+    for path, part in zip(paths, parts):
+        path.write_text(part) if isinstance(part, str) else pd.DataFrame({"x": part}).to_parquet(path)
+    tables = workers.table("alice", paths)
+    assert {tables.get_partition(i).types["x"] for i in range(len(parts))} == {kind}
+    assert mpc.reveal(tables.group_by("x", max_groups=3).agg(n=("x", "size")))["x"].tolist() == keys
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("declared", ["decimal[2]", "float64"])
+def test_totals_to_the_cent_and_correlations(mpc, workers, declared):
+    r = np.random.default_rng(0)
+    cents = np.sort(r.integers(0, 10**14, 60) // 10 ** r.integers(0, 13, 60))
+    frame = pd.DataFrame({"x": cents / 100, "n": r.integers(0, 9, 60) + np.arange(60)})
+    tables = workers.table("alice", in_frames(frame, 4), types={"x": declared})
+    assert round(mpc.reveal(tables.agg(x=("x", "sum")))["x"][0] * 100) == cents.sum()
+    assert_same_rows(mpc.reveal(tables.corr()), frame.corr(), True, 1e-9)
+
+
+def test_the_parts_of_a_split_do_not_overlap(mpc, workers):
+    tables = workers.table("alice", in_frames(pd.DataFrame({"x": range(16)}), 2))
+    train, test = ([mpc.reveal(x.get_partition(i))["x"] for i in range(2)] for x in tables.split(0.25))
+    assert sorted(pd.concat(train + test)) == list(range(16)) and list(map(len, test)) == [2, 2]
+    with pytest.raises(sk.UnsupportedError, match="would overlap"):
+        tables.map_partitions(lambda t: t.split(0.25)[0]).get_partition(0)
+
+
+@pytest.mark.slow
+def test_tables_that_were_saved_in_partitions_give_their_statistics(mpc, workers):
+    tables = workers.load(Path(__file__).parents[1] / "fixtures/releases/dd5538e/tables")
+    whole = pd.concat([mpc.reveal(tables.get_partition(i)) for i in range(tables.npartitions)])
+    statistics = {"n": ("n", "sum"), "x": ("x", "mean"), "spread": ("n", "var")}
+    assert_same_rows(mpc.reveal(tables.agg(**statistics)), by_pandas(whole, [], statistics))
 
 
 def test_groups_need_a_bound(mpc, workers):

@@ -58,13 +58,19 @@ SCENARIOS = {
     "revealed sort": (lambda a: positive(a).sort("id"), ([5, 6, 0, 0],), ([6, None, 5, None],), True),
     "join": (lambda a, b: a.join(b, "id"), APART, ALIKE),
     "bounded join": (lambda a, b: a.join(b, "id", "left", max_rows=21), APART, ALIKE),
+    "outer join": (lambda a, b: a.join(b, "id", "outer"), APART, ALIKE),
+    "duplicates": (lambda a, _: a.drop_duplicates(), APART, ALIKE),
+    "split": (lambda a: positive(a).split(0.25), ([0] * 24,), ([1, 0, 1] * 8,)),
+    "revealed mean": (lambda a: a.agg(x=("id", "mean")), ([3, 3, 3],), ([-(2**40), 2**40 + 6, None],), True),
     "group": (lambda a, _: a.group_by("id").agg(n=("id", "count"), top=("id", "max")), APART, ALIKE),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("party", ["alice", "carol"])
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.thorough] * (x == "revealed mean")) for x in SCENARIOS]
+)
 def test_no_party_tells_two_tables_apart(name, party, thin):
     assert_private(on_tables(*SCENARIOS[name]), [party], network=thin)
 
@@ -80,6 +86,52 @@ def test_the_views_show_a_reveal_that_is_not_shuffled(thin, monkeypatch):
     monkeypatch.setattr(row_steps, "shuffled", lambda rows: rows)
     with pytest.raises(Leak, match="depends on the secret"):
         assert_private(on_tables(*SCENARIOS["revealed filter"]), ["alice"], network=thin)
+
+
+def check_split():
+    """The first rows of a file must be no likelier than any others to be set apart."""
+    with sk.simulate(check=False) as mpc:
+        [table] = share(mpc, pd.DataFrame({"id": range(40)}))
+        if len({frozenset(mpc.reveal(table.split(0.5)[1])["id"]) for _ in range(3)}) < 3:
+            raise Leak("the split follows the file's order")
+
+
+def check_words(first, second, function):
+    """Two tables whose revealed frames are equal must open the same words."""
+    with sk.simulate(check=False) as mpc:
+        opened = [
+            jax.tree.leaves(mpc.reveal(mpc.run(lambda t: jax.tree.leaves(sk.reveal(function(t))), table)))
+            for table in (mpc.table("alice", x) for x in (first, second))
+        ]
+    if not all(map(np.array_equal, *opened)):
+        raise Leak("the words say more than the frame")
+
+
+def check_offsets(folder):
+    for name, instant in [("a", "12:00+02:00"), ("b", "10:00Z")]:
+        (folder / name).write_text(f"at\n2024-01-01T{instant}\n")
+    check_words(folder / "a", folder / "b", lambda t: t)
+
+
+def test_neither_a_split_nor_an_offset_shows(tmp_path):
+    check_split()
+    check_offsets(tmp_path)
+
+
+def test_one_that_does_is_caught(tmp_path, monkeypatch):
+    monkeypatch.setattr(row_steps, "shuffled", lambda rows: rows)
+    with pytest.raises(Leak, match="follows the file"):
+        check_split()
+    monkeypatch.setattr(row_steps, "for_revealing", lambda rows, is_sorted: rows)
+    with pytest.raises(Leak, match="say more"):
+        check_offsets(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("terms", [[2.0**40, 1.5 - 2.0**40], [1.5, None]], ids=str)
+def test_a_sum_keeps_no_trace_of_its_terms(terms):
+    frames = (lambda x=x: pd.DataFrame({"x": x}) for x in ([0.75, 0.75], terms))
+    check_words(*frames, lambda t: t.agg(x=("x", "sum")))
 
 
 def test_a_reveal_within_a_function_opens_no_absent_row():

@@ -18,6 +18,7 @@ VALUES = {
     "integers": [2**31 - 1, 2**31 - 2, -7, 52000],
     "close integers": [1_700_000_000_000 + i for i in (0, 3, 50)],
 }
+DECLARED = {"float32": "float32", "decimals": "decimal[2]"}
 NAMED = ["size", "count", "nunique", "sum", "mean", "var", "std", "min", "max", "median"]
 EVERY = {name: ("x", name) for name in NAMED} | {"tenth": ("x", "quantile", 0.1)}
 
@@ -35,8 +36,7 @@ def by_pandas(frame, by, statistics):
 def test_every_statistic(mpc, kind, by):
     for seed in range(3):
         frame = random_frame(seed, 40, g=list(range(-4, 9)), x=VALUES[kind], kept=[True, True, False])
-        declared = {"float32": "float32", "decimals": "decimal[2]"}.get(kind)
-        table = share(mpc, frame, types={"x": declared})[0].filter(lambda t: t["kept"])
+        table = share(mpc, frame, types={"x": DECLARED.get(kind)})[0].filter(lambda t: t["kept"])
         result = (table.group_by(by) if by else table).agg(**EVERY)
         expected = by_pandas(frame[frame.kept.fillna(False)], by, EVERY)
         assert_same_rows(mpc.reveal(result), expected, True, 1e-5)
