@@ -44,14 +44,14 @@ class Call(NamedTuple):
     result_paths: list[str]
     source: Source
     public_arguments: bytes  # their digest
-    have_gaps: list[bool]  # of its results
+    roles: list[str]  # of its results
 
     @property
     def result_types(self) -> list[ArrayType]:
         rows = row_axes(self.jaxpr, [x._type.rows for x in self.operands])
         return [
-            ArrayType(x.shape, x.dtype, x.weak_type, own, "gaps" * has_gaps)
-            for x, own, has_gaps in zip(self.jaxpr.out_avals, rows, self.have_gaps)
+            ArrayType(x.shape, x.dtype, x.weak_type, own, role)
+            for x, own, role in zip(self.jaxpr.out_avals, rows, self.roles)
         ]
 
     @property
@@ -84,7 +84,8 @@ def placeholder(leaf: Any, name: str, settings: hal.Settings) -> Shared:
 
 def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], ring: int) -> Call:
     leaves, tree = jax.tree.flatten((tuple(args), dict(kwargs)), is_leaf=is_public_marker)
-    operands = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Shared)))
+    shared = [leaf for leaf in leaves if isinstance(leaf, Shared)]
+    operands = list(dict.fromkeys([*shared, *jax.tree.leaves(list(map(_booleans_of, shared)))]))
     publics = {
         position: jax.tree.map(_as_constant, leaf.value if is_public_marker(leaf) else leaf)
         for position, leaf in enumerate(leaves)
@@ -104,7 +105,7 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
     real = real_dtype(ring)
     result_trees: list[Any] = []  # taken as returned: rebuilding a user's class may drop leaves
     try:
-        jaxpr, have_gaps = resolved(jax.make_jaxpr(call)(*(x._type.example() for x in operands)))
+        jaxpr, roles = resolved(jax.make_jaxpr(call)(*(x._type.example() for x in operands)))
     except Exception as error:
         if isinstance(error, Error) or not (isinstance(error, _NEEDS_A_VALUE) or raised_in_library(error)):
             raise
@@ -118,8 +119,13 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         result_trees[1],
         Source(*defining_line(function), f"the result of {getattr(function, '__name__', 'the function')}"),
         fingerprint([leaf for leaf in jax.tree.leaves(publics) if isinstance(leaf, _PLAIN_DATA)]).program,
-        have_gaps,
+        roles,
     )
+
+
+def _booleans_of(x: Shared) -> Any:
+    """The table's column that it is, if it holds booleans: those have no room to show a gap."""
+    return x._column if x.dtype == np.bool_ else None
 
 
 def _from_tables(operands: Sequence[Shared], tracers: Sequence[Any]) -> list[Any]:
@@ -130,7 +136,11 @@ def _from_tables(operands: Sequence[Shared], tracers: Sequence[Any]) -> list[Any
 
     def marked(x: Shared, tracer: Any) -> Any:
         present = masks.get(x.shape[:1])
-        if x._type.role == "gaps" and (present is not None or jnp.issubdtype(x.dtype, jnp.integer)):
+        if column := _booleans_of(x):
+            own = jax.tree.map(dict(zip(operands, tracers)).get, column)
+            present = ~own.missing if present is None else present != 0
+            return markers.read(markers.Read("", own.kind), own, present, np.dtype(np.float32))
+        if x._type.role == "gaps":
             return markers.earlier(tracer, np.True_ if present is None else present)
         return markers.mask(None, tracer) if x._type.role == "present" else markers.as_traced(tracer)
 

@@ -173,8 +173,8 @@ class Cells:
     def _require_local_time(self) -> None:
         if not self._has_local_time:
             raise UnsupportedError(
-                f"the clocks may have changed between {self!r} and a time that is added to it, so its local "
-                "time is not known. `assign` it first, which gives a column in UTC"
+                f"the clocks may have changed since column {self._name!r}, so the local "
+                "time of a sum with it is not known. `assign` it first, which gives a column in UTC"
             )
 
     def _numbers(self, part: str, *kinds: str) -> Any:

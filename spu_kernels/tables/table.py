@@ -162,7 +162,7 @@ class Table:
         if not session:
             return self._read(name, column)
         array = session.run(operator.itemgetter(name), self[[name]])
-        array._column = column if column.kind.name in NUMBERS else None
+        array._column = None if column.kind.name == "empty" else column
         return array
 
     def _read(self, name: str, column: Column, is_comparison: bool = False) -> Any:
@@ -506,15 +506,11 @@ def _evaluate(given: Any, rows: Rows) -> tuple[Any, Any]:
         with contextlib.suppress(TypeError, AttributeError):  # the function takes them for numbers
             return rowwise.evaluate(functools.partial(function, view=_UntypedRow), rows)
     try:
-        return rowwise.evaluate(function, rows)
-    except TypeError as error:
-        if isinstance(error, Error) or not any(
-            each in str(error) for each in ("<class 'str'>", "Cells", "<U")
-        ):
+        return rowwise.evaluate(function, rows, spellings.DECIMAL * spellings.uses_decimal(given))
+    except (TypeError, AttributeError) as error:
+        if isinstance(error, Error) or not (advice := spellings.advice_on(error)):
             raise
-        raise also(UnsupportedError, TypeError)(
-            f"{error}\nJAX takes numbers alone. For text or times, write sk.where(condition, 'high', 'low')"
-        ) from None
+        raise also(UnsupportedError, type(error))(f"{error}\n{advice}") from None
 
 
 def _as_column(name: str, values: Any, unknown: Any, present: Any) -> Column:

@@ -170,6 +170,17 @@ def test_partitions_get_one_set_of_types(mpc, workers, tmp_path, name):
     assert mpc.reveal(tables.group_by("x", max_groups=3).agg(n=("x", "size")))["x"].tolist() == keys
 
 
+@pytest.mark.parametrize(
+    ("second", "complaint"),
+    [('"1.000,5"', "'x' may have a decimal comma"), ("oops", "decimal.3. in one partition and text")],
+)
+def test_partitions_that_one_file_would_read_otherwise_are_refused(workers, tmp_path, second, complaint):
+    for name, cell in [("a", "1.250"), ("b", second)]:
+        (tmp_path / name).write_text(f"n,x\n1,{cell}\n")
+    with pytest.raises(sk.ConfigError, match=complaint):
+        workers.table("alice", [tmp_path / "a", tmp_path / "b"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("declared", ["decimal[2]", "float64"])
 def test_totals_to_the_cent_and_correlations(mpc, workers, declared):

@@ -47,6 +47,18 @@ ANSWERS = {
     "a filled matrix": (lambda t: t.array(["kids", "pay"], fill=-1).sum(0), [3, KEPT.pay.sum() - 2]),
     "a filled vector": (lambda t: t.array("cents", fill=0).sum(), 2_156_790_133),
     "a matrix": (lambda t: jnp.nanmean(t.array(["kids", "pay", "ok"]), 0), [2, KEPT.pay.mean(), 0.5]),
+    "a sum of reals over a count": (lambda t: t["pay"].sum() / t.present.sum(), KEPT.pay.mean()),
+    "the place of the largest real": (lambda t: (-t["pay"]).argmax(), 4),
+    "the least whole part": (lambda t: t["pay"].astype(int).min(), 40000),
+    "counts by band": (lambda t: jnp.bincount(jnp.digitize(t["pay"], jnp.array([6e4])), length=2), [2, 2]),
+    "a count above nanmean": (lambda t: (t["pay"] - jnp.nanmean(t["pay"]) > 0).sum(), 2),
+    "a mean where a column holds": (lambda t: t["pay"].mean(where=t["ok"]), 46000.625),
+    "a masked loop": (lambda t: jax.lax.fori_loop(0, 6, lambda i, x: x + t["age"][i] * t.present[i], 0), 160),
+    "a masked scan": (
+        lambda t: jax.lax.scan(lambda x, row: (x + jnp.where(*row, 0), 0), 0.0, (t.present, t["age"]))[0],
+        160,
+    ),
+    "a count above a mean that is NaN": (lambda t: ((t["age"] > t["age"].mean()) & t.present).sum(), NAN),
     "a mean of integers": (lambda t: t["age"].mean(), NAN),
     "a mean of reals": (lambda t: t["pay"].mean(), NAN),
     "a mean of booleans": (lambda t: t["ok"].mean(), NAN),
@@ -102,6 +114,10 @@ def by_hand(weights, x, y, mask):
     return 2 * x.T @ ((x @ weights - y) * mask.astype(float)) / mask.sum()
 
 
+def softmax_loss(weights, x, y, mask):
+    return -(mask * (jax.nn.log_softmax(x * weights) * jax.nn.one_hot(y * 1, 2)).sum(1)).sum()
+
+
 def trained(gradient, x, y, mask):
     return jax.lax.fori_loop(0, 3, lambda _, w: w - 0.1 * gradient(w, x, y, mask), jnp.zeros(2))
 
@@ -111,14 +127,15 @@ def features(t):
 
 
 @slow
-@pytest.mark.parametrize("gradient", [jax.grad(loss), by_hand], ids=["grad", "by hand"])
+@pytest.mark.parametrize(
+    "gradient", [jax.grad(loss), by_hand, jax.grad(softmax_loss)], ids=["grad", "by hand", "softmax"]
+)
 @pytest.mark.parametrize("how", ["present", "missing", "in two runs"])
 def test_training_that_masks_its_rows_works(mpc, adults, gradient, how):
     label, kept = ("kids", KEPT.dropna()) if how == "missing" else ("ok", KEPT)
     if how == "in two runs":
-        found = mpc.run(
-            trained, gradient, *mpc.run(lambda t: (features(t), t["age"] // 40), adults), adults.present
-        )
+        arrays = mpc.run(lambda t: (features(t), t["age"] // 40, t.present), adults)
+        found = mpc.run(trained, gradient, *arrays)
         kept, label = kept.assign(old=kept.age // 40), "old"
     else:
         found = mpc.run(
@@ -143,6 +160,37 @@ def test_gaps_pass_between_runs_and_files(mpc, tmp_path):
     )
     assert cells(mpc.reveal(table.assign(x=doubled).agg(n=("x", "count"), x=("x", "sum")))) == [[5, 26]]
     np.testing.assert_array_equal(mpc.reveal(table.array(["age", "kids"], fill=0))[1], [50, 0])
+
+
+def test_a_column_that_is_passed_alone_keeps_its_gaps(mpc, adults):
+    found = mpc.run(
+        lambda x, ok: ((~(x > 6e4)).sum(), (x > 6e4).mean(), (~ok).sum(), ok.mean()),
+        adults["pay"],
+        adults["ok"],
+    )
+    np.testing.assert_array_equal(mpc.reveal(found), [2, NAN, 2, NAN])
+
+
+@slow
+def test_a_function_of_a_row_may_close_over_any_statistic(mpc, adults):
+    def function(t):
+        total, none = t["cents"].sum(), t.filter(lambda t: t["age"] > 99)["age"].max()
+        t = t.assign(share=lambda t: t["cents"] / total, rest=lambda t: t["age"] - none)
+        return t.fillna({"kids": none}).filter(lambda t: t["age"] == 50)[["share", "rest", "kids"]]
+
+    assert cells(mpc.reveal(mpc.run(function, adults))) == [[156_790_130 / 2_156_790_133, None, None]]
+
+
+def test_a_product_with_a_column_of_booleans_keeps_nothing_of_the_number(mpc):
+    table = share(mpc, pd.DataFrame({"x": [-5.5, 7.25, np.inf], "ok": False, "zero": 0}))[0]
+    made = table.assign(y=lambda t: t["x"] * t["ok"], z=lambda t: jnp.minimum(t["x"], 9) * t["zero"])
+    for hidden in mpc.reveal([made["y"], made["z"], mpc.run(lambda t: t["x"] * t["ok"], table)]):
+        assert not hidden.any() and not np.signbit(hidden).any()
+
+
+def test_a_gap_does_not_enter_fixed_point(mpc, adults):
+    with pytest.raises(sk.ConfigError, match="no room for NaN"):
+        mpc.run(lambda t: sk.fixed(t["pay"]).mean(), adults)
 
 
 def test_a_gap_where_jax_needs_an_integer_shows_the_remedy(mpc):

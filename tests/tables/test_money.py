@@ -110,6 +110,7 @@ def test_stacking_rounds_no_id(mpc):
             step()
 
 
+@slow
 def test_no_sum_wraps(mpc):
     frame = pd.DataFrame(
         {"x": [2**63 - 1] * 3, "y": np.array([2**63, 5, 10], np.uint64), "z": np.int32(2**31 - 1)}
@@ -117,7 +118,9 @@ def test_no_sum_wraps(mpc):
     table = share(mpc, frame)[0]
     totals = table.agg(x=("x", "sum"), y=("y", "sum"), z=("z", "sum"), least=("y", "min"))
     assert cells(mpc.reveal(totals)) == [[3 * (2**63 - 1), 2**63 + 15, 3 * (2**31 - 1), 5]]
-    assert column(mpc, totals.assign(x=lambda t: t["x"] // 3 - 1)) == [2**63 - 2]
+    assert column(mpc, totals.assign(x=lambda t: t["x"] // 3 - t["y"] % t["least"].astype(int))) == [
+        2**63 - 4
+    ]
     x, z = mpc.reveal(mpc.run(lambda t: (t["x"].sum(), t["z"].sum()), table))
     assert np.isnan(x) and z == 3 * (2**31 - 1)
 
@@ -159,6 +162,31 @@ def test_functions_of_a_row(mpc, name, declared):
 def test_decimals_round_as_decimals_do(mpc, read):
     table = read("x\n2.675\n2.665\n-0.125\n").assign(x=lambda t: jnp.round(t["x"], 2))
     assert column(mpc, table) == [-0.12, 2.66, 2.68]
+
+
+def test_a_float32_that_jax_has_rounded_still_finds_its_rows(mpc):
+    table, rates = share(mpc, pd.DataFrame({"x": [1234567.89, 0.1, 19.99]}))[0], jnp.array([0.1, 19.99])
+
+    def largest(t):
+        top = jnp.nanmax(t["x"])
+        return t.filter(lambda t: t["x"] == top)
+
+    assert column(mpc, mpc.run(largest, table)) == [1234567.89]
+    assert column(mpc, table.filter(lambda t: jnp.isin(t["x"], rates))) == [0.1, 19.99]
+
+
+@pytest.mark.parametrize(
+    ("function", "remedy"),
+    [
+        (lambda t: (t["x"] == Decimal("0.10")) & (t["u"] > 0), "no `Decimal`"),
+        (lambda t: t["x"] * Decimal("1.19"), "no `Decimal`"),
+        (lambda t: t["u"] > -1, r"write -1 as -1\.0"),
+    ],
+)
+def test_a_constant_that_jax_would_mistake_is_refused(mpc, function, remedy):
+    table = share(mpc, pd.DataFrame({"x": [0.1], "u": np.uint64(7)}))[0]
+    with pytest.raises(sk.UnsupportedError, match=remedy):
+        table.assign(y=function)
 
 
 def test_constants_are_not_rounded_to_a_columns_type(mpc, read):

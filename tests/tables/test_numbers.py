@@ -116,13 +116,24 @@ def test_rounding_to_whole_numbers(ours, theirs):
     assert (value(ours(Exact(wide(cents, 40), 2))) == theirs(cents.astype(float) / 100)).all()
 
 
-def test_quotients_and_remainders_of_decimals_are_exact():
-    a, b = integers(7, 45), integers(8, 20) | 1
-    x, y = Exact(wide(a, 45), 2), Exact(wide(b, 20), 1)
-    assert (value(arithmetic.floor_divide(x, y)) == a // (10 * b)).all()
-    assert (value(arithmetic.remainder(x, y)) * 100 == a % (10 * b)).all()
-    tenth = Fraction(-1, 10)
-    assert (value(arithmetic.remainder(x, arithmetic.constant(tenth), tenth)) * 100 == a % -10).all()
+@pytest.mark.parametrize(("left", "right"), [(45, 20), (96, 64)])
+def test_quotients_and_remainders_of_decimals_are_exact(left, right):
+    a, b = integers(7, left), integers(8, right) | 1
+    x, y, tenth = Exact(wide(a, left), 2), Exact(wide(b, right), 1), Fraction(-1, 10)
+    quotients, remainders = map(value, arithmetic.divmod_of(x, y))
+    assert (quotients == a // (10 * b)).all() and (remainders * 100 == a % (10 * b)).all()
+    assert (value(arithmetic.divmod_of(x, arithmetic.constant(tenth), tenth)[1]) * 100 == a % -10).all()
+
+
+def test_those_of_float64_are_numpys():
+    a = np.append(doubles(12, 3), [1.7, 1.0, 1e17, 5, -5])
+    b = np.append(doubles(13, 3), [0.1, 0.1, 3, np.inf, np.inf])
+    with np.errstate(all="ignore"):
+        kept = (b != 0) & (abs(a / b) < 2**59) & (np.minimum(abs(a), abs(b)) > 1e-200)
+        quotients, remainders = map(value, arithmetic.divmod_of(double(a[kept]), double(b[kept])))
+        np.testing.assert_array_equal(remainders, (a % b)[kept])
+        # NumPy rounds twice on the way to a quotient, which shows once that has more than 50 bits.
+        np.testing.assert_allclose(quotients, (a // b)[kept], 2.0**-50)
 
 
 def test_integers_compare_exactly_with_float64():

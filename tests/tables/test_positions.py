@@ -52,6 +52,16 @@ def test_nor_by_any_other_way(mpc, adults, tmp_path):
             mpc.reveal(array, to="bob")
 
 
+def test_a_map_over_conditions_has_its_rows_on_the_next_axis(mpc):
+    def passed(t):
+        return jax.vmap(lambda least: t.filter(lambda t: t["age"] > least).present)(jnp.array([20, 30]))
+
+    table = mpc.table("alice", lambda: FRAME)
+    assert mpc.reveal(mpc.run(lambda t: passed(t).sum(1), table)).tolist() == [2, 1]
+    with pytest.raises(sk.UnsupportedError, match="which rows passed"):
+        mpc.reveal(mpc.run(lambda t: passed(t).any(0), table))
+
+
 def test_totals_and_tables_are_revealed(mpc, adults):
     assert mpc.reveal(mpc.run(lambda t: (t["age"].sum(), jnp.nansum(t["pay"] ** 2)), adults)) == (67, 29)
     assert mpc.reveal(adults.head(2)["age"]).tolist() == [42, 25]

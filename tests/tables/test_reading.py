@@ -66,7 +66,7 @@ def test_a_title_is_dropped_once_the_columns_are_named(mpc, read, title):
         (["1234567890123456789.5"], None, [decimal.Decimal("1234567890123456789.50")]),
         (["1e2", "0.250"], "decimal[2]", [0.25, 100.0]),
         (["52 000"], "integer", [52000]),
-        (["2 days 03:00:00"], "duration", [pd.Timedelta(hours=51)]),
+        (["2 days 03:00:00", "-1 days +22:00:00"], None, [pd.Timedelta(hours=-2), pd.Timedelta(hours=51)]),
         (["1", "2", "X9"], None, ["1", "2", "X9"]),
         (["NA", "DE"], None, ["DE", "NA"]),
         (

@@ -125,7 +125,8 @@ class _Top:
             return header
         [(usual, count)] = shapes.most_common(1)
         likely = next(x for x in lines if x.shape == usual)
-        if 2 * count < sum(number >= likely.number for number in self._numbers):
+        has_trailing_delimiter = usual == (header.delimiter, len(header.cells) + 1) and not likely.cells[-1]
+        if has_trailing_delimiter or 2 * count < sum(number >= likely.number for number in self._numbers):
             return header
         own = f"Otherwise, correct line {header.number}. {_QUOTE_IT}"
         if len(header.cells) == 1:

@@ -16,6 +16,7 @@ from spu_kernels.tables.kinds import DAY, OWN_OFFSETS, Kind
 
 _TIME, _ZONE = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?", r"Z|UTC|GMT|[+-]\d\d(?::?\d\d)?"
 ISO = r"\d{4}(?:-\d\d?-|/\d\d?/)\d\d?(?:[ T]\d\d?:\d\d.*)?"
+DURATION = r"-?\d+ days? \+?\d\d:\d\d:\d\d(?:\.\d+)?"  # as pandas writes one
 OTHER = (
     r"(?:\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d|"
     r"\d{4}\.\d\d?\.\d\d?|\d\d?[- ]\pL{3,9}[- ]\d{2,4}|\pL{3,9} \d\d?, \d{4})"
@@ -58,7 +59,7 @@ def refuse_other_forms(place: Place, cells: Any) -> None:
 def of_text(place: Place, cells: Any, declared: Declared) -> Typed:
     filled, form = is_filled(cells), declared.form
     if declared.family == "duration":
-        counts = select("epoch_us(try_cast(x as interval))", cells)
+        counts = select("epoch_us(try_cast(replace(x, '+', '') as interval))", cells)
         place.refuse(filled & ~is_filled(counts), "is not a duration of the form 2 days 03:04:05")
         return Typed(Kind("duration"), counts)
     zoned = rf"^(.*{_TIME if form is None else '[^ ]'}) ?({_ZONE})$"

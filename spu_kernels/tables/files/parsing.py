@@ -32,6 +32,18 @@ def typed(source: Source, request: Request) -> dict[str, Typed]:
     return {name: parser.column(name, request.types.get(name, Declared())) for name in source.columns}
 
 
+def marks_shown(source: Source, request: Request) -> set[str]:
+    return numerals.marks_shown(_values(x, request) for x in source.columns.values() if x.type == TEXT)
+
+
+def _values(text: Any, request: Request) -> Any:
+    """Of a column that is not text."""
+    cells, marks = pc.utf8_trim_whitespace(text), request.missing
+    return _without(
+        cells, matches(cells, f"{_NO_VALUE}|") if marks is None else _is_among(cells, [*marks, ""])
+    )
+
+
 def as_text(place: Place) -> Any:
     """As a CSV file would have it."""
     cells = place.cells
@@ -103,9 +115,9 @@ class _Parser:
             return _text(place, self._words(text), declared)
         if family == "empty":
             return Typed(Kind("empty"), pa.nulls(len(text)))
-        cells = self._values(text)
+        cells = _values(text, self._request)
         if family in (*TIMES, "time"):
-            return instants.of_text(place, cells, declared)
+            return instants.of_text(place, cells, Declared(family) if family == "duration" else declared)
         if family == "bool":
             true, false = matches(cells, "(?i:true|yes|[ty1])"), matches(cells, "(?i:false|no|[fn0])")
             place.refuse(is_filled(cells) & ~(true | false), "is neither true nor false")
@@ -122,13 +134,6 @@ class _Parser:
         if pa.types.is_decimal(own := place.cells.type) and not declared.kind and family == "decimal":
             return numerals.exact(place, cells, min(max(own.scale, 0), MAX_PLACES))
         return numerals.exact(place, cells, declared.kind or (0 if family == "integer" else None))
-
-    def _values(self, text: Any) -> Any:
-        """Of a column that is not text."""
-        cells, marks = pc.utf8_trim_whitespace(text), self._request.missing
-        return _without(
-            cells, matches(cells, f"{_NO_VALUE}|") if marks is None else _is_among(cells, [*marks, ""])
-        )
 
     def _words(self, text: Any) -> Any:
         """Among codes in capitals, NA is Namibia or North America."""
@@ -150,11 +155,11 @@ class _Parser:
 
     @functools.cached_property
     def _marks_shown(self) -> set[str]:
-        return numerals.marks_shown(self._values(x) for x in self._source.columns.values() if x.type == TEXT)
+        return marks_shown(self._source, self._request)
 
     def _guess(self, place: Place, text: Any) -> str:
         """By most of its cells, so that a slip is reported and does not turn a column into text."""
-        cells = self._values(text).drop_null()
+        cells = _values(text, self._request).drop_null()
 
         def mostly(pattern: str) -> bool:
             return bool(2 * matches(cells, pattern).sum() > len(cells))
@@ -163,6 +168,8 @@ class _Parser:
             return "text" if matches(self._words(text), "(?i:none|-)").any() else "empty"
         if mostly("(?i:true|false)"):
             return "bool"
+        if mostly(instants.DURATION):
+            return "duration"
         if mostly(f"{instants.ISO}|{instants.OTHER}"):
             return "time"
         return "number" if mostly(f"{numerals.NUMBER}|{_DECORATED}") and not _are_ids(cells) else "text"

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from protocols.errors import ConfigError, Error
-from spu_kernels.tables.files import frames, reading
+from spu_kernels.tables.files import frames, parsing, reading
 from spu_kernels.tables.files.request import Request
-from spu_kernels.tables.files.values import Typed
+from spu_kernels.tables.files.values import Typed, is_filled, matches
 from spu_kernels.tables.kinds import EXACT, WIDE_BITS, Kind, required_common
 
 
@@ -20,8 +20,9 @@ class Found(NamedTuple):
     kind: Kind
     longest: int | None  # of its cells as they were typed, if they were
     size: float = 0  # of its largest number
-    is_whole: bool = True
+    is_whole: bool = True  # or, of text, whether it may be ids among whole numbers
     is_negative: bool = False
+    marks: frozenset[str] = frozenset()  # the decimal marks that its file shows
 
 
 def survey(source: reading.Given, request: Request) -> dict[str, Found]:
@@ -29,12 +30,15 @@ def survey(source: reading.Given, request: Request) -> dict[str, Found]:
     lengths = {
         name: pc.max(pc.binary_length(x)).as_py() or 0 for name, x in read.columns.items() if read.is_text
     }
-    return {name: _found(x, lengths.get(name)) for name, x in columns.items()}
+    marks = frozenset(request.decimal or (parsing.marks_shown(read, request) if read.is_text else "."))
+    return {name: _found(x, lengths.get(name))._replace(marks=marks) for name, x in columns.items()}
 
 
 def _found(column: Typed, longest: int | None) -> Found:
     if not (column.kind.is_real or column.kind.name in EXACT):
-        return Found(column.kind, longest)
+        cells, name = column.cells, column.kind.name
+        are_ids = name == "text" and 2 * matches(cells, r".*\d.*").sum() > is_filled(cells).sum()
+        return Found(column.kind, longest, is_whole=are_ids or name == "empty")
     values = column.cells.drop_null().cast(pa.float64(), safe=False).to_numpy()
     is_whole = column.kind.is_whole or (column.kind.is_real and (values == np.floor(values)).all())
     return Found(column.kind, longest, abs(values).max(initial=0), bool(is_whole), bool((values < 0).any()))
@@ -42,10 +46,14 @@ def _found(column: Typed, longest: int | None) -> Found:
 
 def kinds(surveys: Sequence[Mapping[str, Found]]) -> dict[str, Kind]:
     """Of the columns whose parts differ."""
-    for number, own in enumerate(surveys):
-        if different := sorted(own.keys() ^ surveys[0].keys()):
+    for number, found in enumerate(surveys):
+        if different := sorted(found.keys() ^ surveys[0].keys()):
             raise ConfigError(f"column {different[0]!r} is in only one of the partitions 0 and {number}")
     parts = {name: [own[name] for own in surveys] for name in surveys[0]}
+    for name, own in parts.items():
+        is_guessed = any(x.kind.places and not x.marks for x in own)
+        if is_guessed and any("," in x.marks for x in own):
+            raise ConfigError(f"column {name!r} may have a decimal comma in every partition. Pass `decimal=`")
     return {name: _shared(name, own) for name, own in parts.items() if len({x.kind for x in own}) > 1}
 
 
@@ -54,9 +62,8 @@ def _shared(name: str, parts: Sequence[Found]) -> Kind:
     names = {x.name for x in kinds}
     if names == {"category"}:
         return Kind("category", 0, tuple(sorted({each for x in kinds for each in x.categories})))
-    if "text" in names and all(
-        x.longest is not None for x in parts
-    ):  # as with ids, of which only some are padded
+    # Of ids, only some may be padded or have letters.
+    if "text" in names and len(names) > 1 and all(x.is_whole and x.longest is not None for x in parts):
         return Kind.of_text(max(x.longest or 0 for x in parts))
     kind = kinds[0]
     for number, part in enumerate(parts):

@@ -91,6 +91,8 @@ def _from_frame(frame: Any, name: str, wanted: Sequence[str] | None) -> Source:
 def _array(column: Any, label: str, name: str) -> Any:
     try:
         if isinstance(column, pd.Series):
+            if column.dtype == object and pd.api.types.infer_dtype(column) == "datetime":
+                _require_one_sort_of_time(column, label, name)
             is_period = isinstance(column.dtype, pd.PeriodDtype)
             column = pa.array(
                 column.map(str).astype(object).mask(column.isna()) if is_period else _whole(column),
@@ -106,6 +108,12 @@ def _array(column: Any, label: str, name: str) -> Any:
             f"column {label!r} of {name} does not hold values of one type that a table has, such as UTF-8 "
             f"text or integers of 64 bits. Convert it, or leave it out with `columns=`: {str(error)!r}"
         ) from None
+
+
+def _require_one_sort_of_time(column: pd.Series, label: str, name: str) -> None:
+    """Arrow would take those that have no zone to be in UTC."""
+    if len({x.tzinfo is None for x in column.dropna()}) > 1:
+        raise ConfigError(f"column {label!r} of {name} has times with a zone and times without one")
 
 
 def _whole(column: pd.Series) -> pd.Series:

@@ -14,6 +14,7 @@ from spu_kernels.tables.numbers import doubles, wide
 from spu_kernels.tables.numbers.doubles import REACH, Double
 from spu_kernels.tables.numbers.wide import Wide
 
+_QUOTIENT_BITS = 114
 _SAFE_DIGITS = 15  # a float64 holds any decimal that has so many
 
 
@@ -183,10 +184,14 @@ def whole(x: Number) -> tuple[Any, Any]:
     """A whole number as int64, and whether it fits."""
     if isinstance(x, Exact):
         return x.units.int64, x.units.is_int64
+    return _units(x).int64, x.parts.is_finite & compare(absolute(x), constant(2.0**63))[0]
+
+
+def _units(x: Double) -> Wide:
+    """Its floor, if that has at most `_QUOTIENT_BITS`."""
     own = x.parts
-    power = doubles.power_of_two(jnp.clip(own.exponent, 0, REACH))
-    fits = own.is_finite & compare(absolute(x), constant(2.0**63))[0]
-    return jnp.where(own.exponent < 0, _shifted_down(x).int64, own.mantissa * power.int64), fits
+    raised = own.wide * doubles.power_of_two(jnp.clip(own.exponent, 0, REACH))
+    return wide.rearranged(functools.partial(jnp.where, own.exponent < 0), _shifted_down(x), raised)
 
 
 def rounded(x: Number, ties_to_even: bool) -> Number:
@@ -198,23 +203,48 @@ def rounded(x: Number, ties_to_even: bool) -> Number:
     return where(stays, down, add(down, constant(1)))
 
 
-def floor_divide(a: Number, b: Number, known: Fraction | None = None) -> Number:
-    if isinstance(a, Exact) and known:
-        ratio = 1 / (known * 10**a.places)
-        return Exact(a.units * ratio.numerator // ratio.denominator)
-    guess = floor(divide(a, b))
+def divmod_of(a: Number, b: Number, known: Fraction | None = None) -> tuple[Number, Number]:
+    """As Python's. `known` is the divisor, if it is public."""
     if isinstance(a, Double) or isinstance(b, Double):
-        return guess
-    # The quotient was rounded, and may have crossed a whole number.
-    units, fits = whole(guess)
-    rest = subtract(a, multiply(Exact(Wide.of(units)), b))
-    rest = where(compare(b, constant(0))[0], negative(rest), rest)
-    step = (~compare(rest, absolute(b))[0]).astype(np.int64) - compare(rest, constant(0))[0]
-    return where(fits, Exact(Wide.of(units + step)), guess)
+        return _divmod_of_doubles(double(a), double(b))
+    places = max(a.places, b.places)
+    dividend, divisor = a.at(places), b.at(places)
+    if known:
+        ratio = 1 / (known * 10**a.places)
+        count = a.units * ratio.numerator // ratio.denominator
+    elif dividend.bits > _QUOTIENT_BITS:
+        return _divmod_of_doubles(double(a), double(b))
+    else:
+        count = _long_division(dividend, divisor)
+    return Exact(count), Exact((dividend - count * divisor).within(divisor.bits + 1), places)
 
 
-def remainder(a: Number, b: Number, known: Fraction | None = None) -> Number:
-    """With the sign of the divisor."""
-    if isinstance(a, Double) or isinstance(b, Double) or known:
-        return subtract(a, multiply(floor_divide(a, b, known), b))
-    return subtract(a, multiply(Exact(Wide.of(whole(floor_divide(a, b))[0])), b))
+def _long_division(dividend: Wide, divisor: Wide) -> Wide:
+    """Each float64 quotient gives 50 more bits. Rounding may have taken the last across a whole number."""
+    count, rest, bits = Wide.constant(0), dividend, dividend.bits + 1
+    for _ in range(-(-dividend.bits // 50)):
+        guess = _units(quotient(Exact(rest), Exact(divisor))).within(bits)
+        count, rest = count + guess, (rest - guess * divisor).within(max(bits, divisor.bits + 1))
+    zero = Wide.constant(0)
+    is_negative, (is_below, is_zero), (is_short, is_whole) = (
+        divisor.compare(zero)[0],
+        rest.compare(zero),
+        rest.compare(divisor),
+    )
+    step = (is_whole | (is_short == is_negative)).astype(np.int64) - (~is_zero & (is_below != is_negative))
+    return (count + Wide.of(step, 2)).within(bits)
+
+
+def _divmod_of_doubles(x: Double, y: Double) -> tuple[Number, Number]:
+    """The remainder is exact. It is NaN if the quotient is beyond 2^60."""
+    a, b, guess = x.parts, y.parts, double(floor(x / y))
+    gap, count = a.exponent - b.exponent, whole(guess)[0]
+    # What is left of the guess is small, so it does no harm that its terms wrap.
+    left = a.mantissa * doubles.power_of_two(jnp.clip(gap, 0, REACH)).int64 - count * b.mantissa
+    more, rest = jnp.divmod(left, jnp.where(b.is_zero, 1, b.mantissa))
+    crosses = (a.is_negative != b.is_negative) & ~a.is_zero
+    is_small, is_large, parts = gap < 0, gap > 60, doubles.rounded(Wide.of(rest), b.exponent)[0]
+    exact = doubles.with_flags(parts, parts.is_negative, jnp.zeros_like(is_large), is_large | ~a.is_finite)
+    counts = where(is_large, guess, of_array(jnp.where(is_small, -crosses.astype(np.int64), count + more)))
+    rests = where(is_small & a.is_finite, where(crosses, x + y, x), exact)
+    return double(counts).scaled(0), double(rests).scaled(0)  # which finds the NaN among those chosen

@@ -48,8 +48,12 @@ class Double:
 
     @classmethod
     def of_parts(cls, parts: Parts) -> "Double":
+        """A zero has no sign, which would tell of the numbers that made it."""
+        is_zero = parts.is_finite & (parts.exponent + 52 < np.finfo(np.float64).minexp)
         bits = _packed(parts.size, parts.exponent + 52, parts, np.finfo(np.float64))
-        double = cls(bits.astype(np.uint32), (bits >> 32).astype(np.uint32) + _sign_bit(parts.is_negative))
+        double = cls(
+            bits.astype(np.uint32), (bits >> 32).astype(np.uint32) + _sign_bit(parts.is_negative > is_zero)
+        )
         double.parts, double.new_nans = parts, parts.is_nan
         return double
 
@@ -81,8 +85,12 @@ class Double:
             return lax.bitcast_convert_type(jnp.stack([self.low, self.high], -1), np.float64)
         own = self.parts
         bits = _packed(_nearest(own.size, 29, False), own.exponent + 52, own, np.finfo(np.float32))
-        word = bits.astype(np.uint32) + _sign_bit(own.is_negative)
+        word = bits.astype(np.uint32) + _sign_bit(own.is_negative > own.is_zero)
         return lax.bitcast_convert_type(word, np.float32).astype(dtype)
+
+    @property
+    def is_finite(self) -> Any:
+        return self.parts.is_finite & (self.parts.exponent + 52 < np.finfo(np.float64).maxexp)
 
     @property
     def order(self) -> Any:
@@ -99,7 +107,7 @@ class Double:
         )
 
     def __neg__(self) -> "Double":
-        negated = Double(self.low, self.high + np.uint32(1 << 31))
+        negated = Double(self.low, self.high + _sign_bit(~self.parts.is_zero))
         negated.parts = self.parts._replace(
             mantissa=-self.parts.mantissa, is_negative=~self.parts.is_negative
         )

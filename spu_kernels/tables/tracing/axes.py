@@ -13,6 +13,7 @@ Axes = frozenset[int] | None
 Marks = frozenset[tuple[Hashable, int]] | None
 Rule = Callable[[Any, list[Marks]], Sequence[Marks]]
 
+ONE_ROW = -1  # in place of an axis, for what is computed from a single row
 _NONE = frozenset[Any]()
 _RESIZING = {
     "slice",
@@ -38,9 +39,19 @@ def follow(rule: Rule, program: Program, arguments: Sequence[Marks]) -> list[Mar
             for result, marks in zip(
                 equation.outvars, _equation(rule, equation, list(map(read, equation.invars)))
             ):
-                shape = result.aval.shape
-                known[result] = marks and frozenset(x for x in marks if x[1] < len(shape) and shape[x[1]] > 1)
+                known[result] = _within(marks, result.aval.shape)
     return list(map(read, program.results))
+
+
+def row_axis(step: Any) -> int:
+    """In the results of a step that keeps a table's rows. `vmap` puts its own axes before it."""
+    return max(min(x.aval.ndim for x in step.outvars) - 1, 0)
+
+
+def _within(marks: Marks, shape: tuple[int, ...]) -> Marks:
+    return marks and frozenset(
+        (label, x if 0 <= x < len(shape) and shape[x] > 1 else ONE_ROW) for label, x in marks
+    )
 
 
 def union(marks: Iterable[Any]) -> frozenset[Any]:
@@ -75,21 +86,24 @@ def _settled(
 def _scan(rule: Rule, parameters: Any, marks: list[Marks]) -> Sequence[Marks]:
     first, count, body = parameters["num_consts"], parameters["num_carry"], flatten(parameters["jaxpr"])
     sequences = marks[first + count :]
-    rows = [own and frozenset((label, x - 1) for label, x in own if x) for own in sequences]
+    rows = [own and frozenset((label, max(x - 1, ONE_ROW)) for label, x in own) for own in sequences]
     results = _settled(rule, body, marks[:first], marks[first : first + count], rows)
     steps = frozenset(mark for mark in union(sequences) if not mark[1])
     last = follow(rule, body, [*marks[:first], *results[:count], *rows])[:count]
     return [
         *(last if parameters["length"] else results[:count]),
-        *(steps.union((label, x + 1) for label, x in own or ()) for own in results[count:]),
+        *(steps.union((label, x + 1) for label, x in own or () if x != ONE_ROW) for own in results[count:]),
     ]
 
 
 def moved(equation: Any, marks: list[Marks]) -> list[Marks]:
     """The rule for an equation that is no step of a table."""
-    results = [_NONE] * len(equation.outvars)
+    results = [frozenset(x for x in union(marks) if x[1] == ONE_ROW)] * len(equation.outvars)
     for label in {label for label, _ in union(marks)}:
-        axes = [None if own is None else frozenset(x for mark, x in own if mark == label) for own in marks]
+        axes = [
+            None if own is None else frozenset(x for mark, x in own if mark == label and x >= 0)
+            for own in marks
+        ]
         if equation.primitive.name in ("sort", "top_k"):
             found = _sorted(equation, axes)
         else:

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from protocols.errors import UnsupportedError
 from spu_kernels.compiler.ir import COPIES, IDENTITIES
 from spu_kernels.compiler.lowering.kernels.sorting import side_searched
 from spu_kernels.tables.columns import Column
 from spu_kernels.tables.numbers import arithmetic
 from spu_kernels.tables.numbers.arithmetic import Exact, Number
 from spu_kernels.tables.numbers.doubles import Double
-from spu_kernels.tables.tracing import gaps
+from spu_kernels.tables.tracing import gaps, markers
 
 CALLS = ("floor_divide", "remainder", "divmod", "searchsorted")  # that have a rule as a whole
 _MOST_TERMS = 256  # in a row, for a sum or a search to be exact
@@ -28,6 +29,7 @@ class Term(NamedTuple):
     missing: Any = None
     public: Any = None  # the NumPy array that a constant is
     source: Number | None = None  # what a float32 holds exactly, or the integers that it was rounded from
+    truth: Any = None  # the booleans that it was made from
 
     @property
     def number(self) -> Number:
@@ -57,9 +59,14 @@ def constant(value: Any, dtype: Any) -> Term:
     """Or a secret that the function closes over."""
     if not isinstance(dtype, np.dtype):
         return Term(value)
+    if isinstance(value, jax.core.Tracer) and dtype in (np.int32, np.int64):
+        column = markers.new_column(value)  # it may have gaps, or more bits than it was traced with
+        return Term(column.number() if dtype == np.int32 else column.units().int64, column.missing)
     if isinstance(value, jax.core.Tracer):
         return Term(value, jnp.isnan(value) if jnp.issubdtype(dtype, jnp.floating) else None)
     public = np.asarray(value, dtype)
+    if dtype == np.uint64 and (public >= np.uint64(2**64 - 2**31)).any():
+        raise UnsupportedError("beside a column of uint64, JAX wraps a negative integer: write -1 as -1.0")
     if dtype != np.float64:
         return Term(jnp.asarray(public), public=public)
     is_nan = np.isnan(public)
@@ -77,14 +84,12 @@ def cells(column: Column, dtype: np.dtype) -> Term:
     return Term(column.number())
 
 
-def rule(
-    equation: Any, operands: list[Term], axes: Sequence[int | None], real: np.dtype
-) -> list[Term] | None:
+def rule(equation: Any, operands: list[Term], axes: Sequence[int | None]) -> list[Term] | None:
     """None if the equation needs no rule, or has none. `axes` are those of the rows."""
     name = equation.params["name"] if equation.params.get("name") in CALLS else equation.primitive.name
     has_numbers = any(isinstance(x.value, Number) for x in operands)
     if name == "convert_element_type":
-        return [_converted(operands[0], equation.invars[0].aval.dtype, equation.params["new_dtype"], real)]
+        return [_converted(operands[0], equation.invars[0].aval.dtype, equation.params["new_dtype"], axes[0])]
     if name in IDENTITIES or name == "device_put":
         return operands
     if name in gaps.COMPARISONS and any(isinstance(x.source, Exact) for x in operands):
@@ -98,6 +103,13 @@ def rule(
         atom.aval.dtype == np.float64 and not isinstance(x.value, Number)
         for x, atom in zip(operands, equation.invars)
     )
+    if name == "mul" and any(x.truth is not None for x in operands):  # a selection shows nothing of the other
+        mask, x = operands if operands[0].truth is not None else operands[::-1]
+        if isinstance(x.value, Number):
+            return [Term(arithmetic.where(mask.truth, x.value, arithmetic.constant(0)))]
+        return [Term(jnp.where(mask.truth, x.value, x.value.dtype.type(0)))]
+    if is_rough and name in gaps.COMPARISONS:
+        return None
     if is_rough and not any(
         isinstance(x.value, Number) and axis is not None for x, axis in zip(operands, axes)
     ):
@@ -122,14 +134,20 @@ def _spread(mask: Any, equation: Any) -> Any:
     return None if mask is None else jnp.broadcast_to(mask, equation.outvars[0].aval.shape)
 
 
-def _converted(x: Term, old: np.dtype, new: np.dtype, real: np.dtype) -> Term:
+def _converted(x: Term, old: np.dtype, new: np.dtype, axis: int | None) -> Term:
+    """A float32 that is no column stands for a number that JAX has rounded, such as 0.1."""
     if old == new:
         return x._replace(missing=None)
     if x.public is not None:
         if new == np.float64 and old.kind in "iu":
             return Term(arithmetic.constant(x.public), public=x.public)
         with np.errstate(all="ignore"):
-            return constant(x.public.astype(new), new)
+            is_rounded = (old, new) == (np.float32, np.float64)
+            return constant((x.public.astype(str) if is_rounded else x.public).astype(new), new)
+    if (old, new) == (np.float32, np.float64) and axis is None:
+        return Term(x.value)
+    if old == np.bool_ and new == np.float64:
+        return Term(x.number, truth=x.value)
     if new == np.float64:
         return Term(x.number if old == np.float32 or x.source is None else arithmetic.of_array(x.value))
     if not isinstance(x.value, Number):
@@ -181,16 +199,16 @@ def _compared(name: str, a: Term, b: Term) -> Term:
 
 
 def _truncated_remainder(a: Number, b: Number, known: Fraction | None) -> list[Number]:
-    rest = arithmetic.remainder(arithmetic.absolute(a), arithmetic.absolute(b), known and abs(known))
+    rest = arithmetic.divmod_of(arithmetic.absolute(a), arithmetic.absolute(b), known and abs(known))[1]
     return [arithmetic.where(_is_negative(a), arithmetic.negative(rest), rest)]
 
 
 _QUOTIENTS: dict[str, Callable[..., list[Number]]] = {
     "div": lambda *x: [arithmetic.divide(*x)],
     "rem": _truncated_remainder,
-    "floor_divide": lambda *x: [arithmetic.floor_divide(*x)],
-    "remainder": lambda *x: [arithmetic.remainder(*x)],
-    "divmod": lambda *x: [arithmetic.floor_divide(*x), arithmetic.remainder(*x)],
+    "floor_divide": lambda *x: [arithmetic.divmod_of(*x)[0]],
+    "remainder": lambda *x: [arithmetic.divmod_of(*x)[1]],
+    "divmod": lambda *x: list(arithmetic.divmod_of(*x)),
 }
 
 
@@ -237,7 +255,7 @@ def _selected(_: Any, which: Term, *cases: Term) -> Number:
 
 def _is_finite(equation: Any, x: Term) -> Term:
     shape = equation.outvars[0].aval.shape
-    return Term(x.value.parts.is_finite if isinstance(x.value, Double) else jnp.ones(shape, bool))
+    return Term(x.value.is_finite if isinstance(x.value, Double) else jnp.ones(shape, bool))
 
 
 def _folded(combine: Callable[[Number, Number], Number], equation: Any, x: Term) -> Number | None:

@@ -12,7 +12,7 @@ from protocols.errors import UnsupportedError
 from spu_kernels.compiler.ir import flatten
 from spu_kernels.compiler.jaxprs import primitives_in
 from spu_kernels.compiler.sources import user_line
-from spu_kernels.tables.tracing.axes import Marks, follow, moved
+from spu_kernels.tables.tracing.axes import ONE_ROW, Marks, follow, moved, row_axis
 
 BY_POSITION = (
     "has an entry for each row of a filtered table, so it would show which rows passed, by their position. "
@@ -32,10 +32,15 @@ def row_axes(closed: Any, arguments: Sequence[Sequence[int] | None]) -> list[tup
     results = follow(
         _rule, flatten(closed), [frozenset((_FILTERED, x) for x in own or ()) for own in arguments]
     )
-    return [tuple(sorted(x for _, x in own)) if own else None for own in results]
+    return [tuple(sorted(x for _, x in own)) if own else None for own in map(_of_rows, results)]
+
+
+def _of_rows(marks: Marks) -> Marks:
+    return marks and frozenset(x for x in marks if x[1] != ONE_ROW)
 
 
 def _rule(equation: Any, marks: list[Marks]) -> Sequence[Marks]:
+    marks = list(map(_of_rows, marks))
     if equation.primitive.name == "reveal" and marks[0]:
         raise UnsupportedError(
             f"{':'.join(map(str, user_line(equation) or ['sk.reveal']))}: this array {BY_POSITION}"
@@ -44,7 +49,7 @@ def _rule(equation: Any, marks: list[Marks]) -> Sequence[Marks]:
         return moved(equation, marks)
     name, count = equation.params["name"], len(equation.outvars)
     if name in _FILTERING_STEPS or (name in _KEEPING_STEPS and any(marks)):
-        return [frozenset({(_FILTERED, 0)})] * count
+        return [frozenset({(_FILTERED, row_axis(equation))})] * count
     if name in _REORDERING_STEPS or not any(marks):
         return [frozenset()] * count
     return follow(_rule, flatten(equation.params["jaxpr"]), marks)

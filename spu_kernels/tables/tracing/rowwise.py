@@ -31,13 +31,19 @@ _ACROSS_ROWS = (
     "the function of `filter` or `assign` must work on each row alone. For a statistic of a column, work "
     "within `mpc.run`: compute it first, as in jnp.nanmean(t['x']), and then use it"
 )
-_TOO_WIDE = "a sum is beyond 64 bits, where JAX needs it as int64. Take `.astype(float)` of it first"
+_TOO_WIDE = "a sum has more bits than the integer that JAX needs it as. Take `.astype(float)` of it first"
 
 
-def evaluate(function: Callable[[Rows], Any], rows: Rows) -> tuple[Any, Any]:
-    """The function's column, `Number` or array, and the rows in which that is missing."""
+def evaluate(function: Callable[[Rows], Any], rows: Rows, if_unused: str = "") -> tuple[Any, Any]:
+    """The function's column, `Number` or array, and the rows in which that is missing.
+
+    `if_unused` is the error, if any, for a column that it reads in vain. So does an `==` that JAX declines.
+    """
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(rows)
     program = flatten(closed, lambda x: library_kernel(x) or x.params.get("name") in exact.CALLS)
+    reads = [sum(isinstance(about(x), Read) for x in own) for own in (closed.jaxpr.eqns, program.equations)]
+    if if_unused and reads[0] > reads[1]:
+        raise UnsupportedError(if_unused)
     known = dict(zip(program.arguments, map(Term, jax.tree.leaves(rows)), strict=True))
     known.update((x, exact.constant(value, x.aval.dtype)) for x, value in program.constants.items())
     axes: dict[Any, int | None] = {}  # of the rows, in what derives from a column
@@ -102,9 +108,7 @@ def _equation(
             else x.value != x.value
         )
         return [Term(gaps.union([is_nan, x.missing]))]
-    results = exact.rule(equation, operands, before, real) or list(
-        map(Term, _in_floats(equation, operands, real))
-    )
+    results = exact.rule(equation, operands, before) or list(map(Term, _in_floats(equation, operands, real)))
     found = gaps.missing_after(equation, [x.value for x in operands], masks)
     if found is None:
         found = [_by_row(masks, before, x.aval.shape, axis) for x, axis in zip(equation.outvars, after)]
@@ -133,7 +137,7 @@ def _in_floats(equation: Any, operands: Sequence[Term], real: np.dtype) -> list[
         if jnp.issubdtype(dtype, jnp.floating):
             return arithmetic.array(x, real)
         whole, fits = arithmetic.whole(x)
-        return required(~fits.all(), _TOO_WIDE, whole)
+        return required(~(fits & (whole == whole.astype(dtype))).all(), _TOO_WIDE, whole)
 
     arrays = [
         native(x.value, atom.aval.dtype) if x.public is None else x.public
