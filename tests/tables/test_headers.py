@@ -112,6 +112,7 @@ def outcomes(read, count):
             yield text, None
 
 
+@pytest.mark.slow
 def test_no_cell_reaches_a_message(read, told):
     accepted = 0
     for text, table in outcomes(read, 1500):

@@ -201,3 +201,13 @@ def test_only_the_owner_is_told_the_cell(tmp_path):
         others
         == ["alice could not share its input: ConfigError. The reason is in the error raised there"] * 2
     )
+
+
+@pytest.mark.parametrize(
+    "values", [pl.Series([2**100], dtype=pl.Int128), pl.Series([[1]]), pl.Series([b"\xff"])]
+)
+def test_a_type_that_no_table_has_is_named(mpc, values):
+    frame = pl.DataFrame({"x": values, "y": [1]})
+    with pytest.raises(sk.ConfigError, match=r"column 'x'.*`columns=`"):
+        mpc.table("alice", lambda: frame)
+    assert mpc.table("alice", lambda: frame, columns=["y"]).types == {"y": "int64"}

@@ -4,7 +4,6 @@ import gzip
 import re
 
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -170,13 +169,3 @@ def test_parquet_reads_as_it_does_in_pandas(mpc, tmp_path):
     ]
     assert cells(mpc.reveal(mpc.table("alice", tmp_path / "b"))) == [["Zoë"]]
     assert mpc.table("alice", lambda: frame).columns == ("month", "collect")
-
-
-@pytest.mark.parametrize(
-    "values", [pl.Series([2**100], dtype=pl.Int128), pl.Series([[1]]), pl.Series([b"\xff"])], ids=str
-)
-def test_a_type_that_no_table_has_is_named(mpc, values):
-    frame = pl.DataFrame({"x": values, "y": [1]})
-    with pytest.raises(sk.ConfigError, match=r"column 'x'.*`columns=`"):
-        mpc.table("alice", lambda: frame)
-    assert mpc.table("alice", lambda: frame, columns=["y"]).types == {"y": "int64"}

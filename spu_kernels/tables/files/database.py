@@ -6,6 +6,7 @@ from typing import Any
 
 import duckdb
 import fsspec
+import numpy as np
 import pyarrow as pa
 
 _SETTINGS: dict[str, Any] = {
@@ -14,9 +15,11 @@ _SETTINGS: dict[str, Any] = {
     "temp_directory": "",
 }
 _LEAST_LINE_BYTES, MAX_LINE_BYTES = 1 << 16, 1 << 24
+# DuckDB 1 lets a row have one field too many if that is empty, which would hide a delimiter with no quotes.
+_DROPS_EMPTY_FIELDS = duckdb.__version__.startswith("1.")
 _READ = """
     from read_csv($path, columns = $columns, delim = $delimiter, quote = '"', escape = '"', header = false,
-        auto_detect = false, nullstr = chr(1), max_line_size = $longest, store_rejects = true)
+        auto_detect = false, nullstr = chr(1), max_line_size = $longest, store_rejects = true{})
 """
 
 
@@ -44,12 +47,26 @@ def split(text: str, delimiter: str, width: int) -> tuple[list[Any], list[tuple[
     files.pipe(path, data)
     try:
         with _database().cursor() as cursor:
-            columns = _table(cursor, _READ, parameters).columns
-            return columns, cursor.execute(
+            columns = _table(cursor, _READ.format(""), parameters).columns
+            rejects = cursor.execute(
                 "select line, error_type, csv_line from reject_errors order by 1"
             ).fetchall()
+        if _DROPS_EMPTY_FIELDS and (f"{delimiter}\n" in text or text.endswith(delimiter)):
+            rejects += _with_a_spare_field(parameters)
+        return columns, rejects
     finally:
         files.rm(path)
+
+
+def _with_a_spare_field(parameters: dict[str, Any]) -> list[tuple[int, str, str]]:
+    wider = parameters | {"columns": parameters["columns"] | {"spare": "VARCHAR"}}
+    with _database().cursor() as cursor:
+        rows = _table(cursor, _READ.format(", null_padding = true, parallel = false"), wider)
+    places = np.flatnonzero(rows["spare"].is_valid())
+    return [
+        (int(i) + 1, "", "".join(filter(None, row.values())))
+        for i, row in zip(places, rows.take(places).to_pylist())
+    ]
 
 
 def select(expression: str, cells: Any, **parameters: Any) -> Any:

@@ -179,7 +179,9 @@ def _scattered(marks: list[Axes], rank: int, numbers: Any) -> frozenset[int]:
     gone = (*numbers.inserted_window_dims, *getattr(numbers, "operand_batching_dims", ()))
     windows = dict(zip(numbers.update_window_dims, (x for x in range(rank) if x not in gone)))
     found = {windows[x] for x in marks[2] or () if x in windows}
-    is_placed = marks[1] is None and any(x not in windows for x in marks[2] or ())
+    is_listed = any(x not in windows for x in marks[2] or ())
+    found.update(getattr(numbers, "operand_batching_dims", ()) if is_listed else ())
+    is_placed = marks[1] is None and is_listed
     return frozenset(found.union(numbers.scatter_dims_to_operand_dims if is_placed else ()))
 
 

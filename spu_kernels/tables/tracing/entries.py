@@ -5,7 +5,9 @@ extremes of a column skip its gaps, as in pandas, and whatever else needs one is
 """
 
 import enum
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from spu_kernels.compiler.passes.tiling.cuts import ELEMENTWISE
 from spu_kernels.hlo.primitives import floating
 from spu_kernels.tables.primitives import required, step
 from spu_kernels.tables.tracing import gaps, widening
+from spu_kernels.tables.tracing.markers import is_wide
 
 _HAS_GAPS = (
     "a cell of a table is missing, or its row is absent, where integers or fixed point leave no room for "
@@ -151,6 +154,14 @@ def _followed(program: Program, equation: Any, operands: list[Entries]) -> list[
     values = widening.with_narrow_indices(equation, [x.value for x in operands])
     if not equation.outvars or (found := gaps.missing_after(equation, values, masks)) is None:
         return spoilt(program, equation, operands)
+    if name == "mul" and found[0] is not None and not is_real(values[0]):
+        found = [
+            functools.reduce(
+                operator.and_,
+                (x.value != 0 for x in operands if x.when_absent is False and not is_wide(x.value)),
+                found[0],
+            )
+        ]
     # A condition on a missing cell does not hold.
     conditions = (
         {"select_n": 1, "and": 2, "or": 2}.get(name, 0) if values and values[0].dtype == np.bool_ else 0
