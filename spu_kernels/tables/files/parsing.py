@@ -93,10 +93,7 @@ class _Parser:
             )
             place.refuse(is_rough, "has lost digits as a real number", "")
         if pa.types.is_integer(own) and not declared.family:
-            name = (
-                str(own) if own == pa.uint64() else "int64" if own in (pa.int64(), pa.uint32()) else "int32"
-            )
-            return Typed(Kind(name), place.cells)
+            return Typed(Kind(_INTEGERS.get(str(own), "int32")), place.cells)
         if pa.types.is_boolean(own) and declared.family in ("integer", *EXACT, "float32", "float64"):
             place = Place(name, place.source, place.cells.cast(pa.int8()))
         natural = "bool" if pa.types.is_boolean(own) else "decimal" if pa.types.is_decimal(own) else "text"
@@ -104,13 +101,8 @@ class _Parser:
 
     def _of_text(self, place: Place, declared: Declared) -> Typed:
         text = as_text(place)
-        family = declared.family or (
-            self._guess(place, text)
-            if self._source.is_text
-            else "text"
-            if place.cells.type == TEXT
-            else "empty"
-        )
+        natural = "text" if place.cells.type == TEXT else "empty"
+        family = declared.family or (self._guess(text) if self._source.is_text else natural)
         if family in ("text", "category"):
             return _text(place, self._words(text), declared)
         if family == "empty":
@@ -122,13 +114,17 @@ class _Parser:
             true, false = matches(cells, "(?i:true|yes|[ty1])"), matches(cells, "(?i:false|no|[fn0])")
             place.refuse(is_filled(cells) & ~(true | false), "is neither true nor false")
             return Typed(Kind("bool"), pa.array(true, mask=~is_filled(cells)))
+        return self._numbers(place, cells, family, declared) or _text(place, self._words(text), declared)
+
+    def _numbers(self, place: Place, cells: Any, family: str, declared: Declared) -> Typed | None:
+        """None for whole numbers beyond 64 bits that were not declared: those are ids."""
         mark = self._request.decimal if place.cells.type == TEXT else "."
         cells = numerals.plain(
             place, cells, mark, lambda: self._usual_mark(cells), family == "number" and not mark
         )
         family = numerals.family_of(place, cells) if family == "number" else family
         if family == "text":
-            return _text(place, self._words(text), declared)
+            return None
         if family.startswith("float"):
             return numerals.floats(place, cells, Kind(family))
         if pa.types.is_decimal(own := place.cells.type) and not declared.kind and family == "decimal":
@@ -157,7 +153,7 @@ class _Parser:
     def _marks_shown(self) -> set[str]:
         return marks_shown(self._source, self._request)
 
-    def _guess(self, place: Place, text: Any) -> str:
+    def _guess(self, text: Any) -> str:
         """By most of its cells, so that a slip is reported and does not turn a column into text."""
         cells = _values(text, self._request).drop_null()
 

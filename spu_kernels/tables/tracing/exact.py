@@ -87,7 +87,6 @@ def cells(column: Column, dtype: np.dtype) -> Term:
 def rule(equation: Any, operands: list[Term], axes: Sequence[int | None]) -> list[Term] | None:
     """None if the equation needs no rule, or has none. `axes` are those of the rows."""
     name = equation.params["name"] if equation.params.get("name") in CALLS else equation.primitive.name
-    has_numbers = any(isinstance(x.value, Number) for x in operands)
     if name == "convert_element_type":
         return [_converted(operands[0], equation.invars[0].aval.dtype, equation.params["new_dtype"], axes[0])]
     if name in IDENTITIES or name == "device_put":
@@ -98,25 +97,30 @@ def rule(equation: Any, operands: list[Term], axes: Sequence[int | None]) -> lis
         return _whole_quotients(name, equation, *operands)
     if name == "select_n" and (choice := operands[0].scalar) is not None:
         return [operands[1 + int(choice)]._replace(missing=None)]
-    # What has only the precision of secret floats stays in them, unless it meets a column that has more.
-    is_rough = any(
-        atom.aval.dtype == np.float64 and not isinstance(x.value, Number)
-        for x, atom in zip(operands, equation.invars)
-    )
-    if name == "mul" and any(x.truth is not None for x in operands):  # a selection shows nothing of the other
-        mask, x = operands if operands[0].truth is not None else operands[::-1]
-        if isinstance(x.value, Number):
-            return [Term(arithmetic.where(mask.truth, x.value, arithmetic.constant(0)))]
-        return [Term(jnp.where(mask.truth, x.value, x.value.dtype.type(0)))]
-    if is_rough and name in gaps.COMPARISONS:
-        return None
-    if is_rough and not any(
-        isinstance(x.value, Number) and axis is not None for x, axis in zip(operands, axes)
-    ):
-        return None
+    if name == "mul" and any(x.truth is not None for x in operands):
+        return [_masked(*(operands if operands[0].truth is not None else operands[::-1]))]
+    return None if _stays_rough(name, equation, operands, axes) else _on_numbers(name, equation, operands)
+
+
+def _masked(mask: Term, x: Term) -> Term:
+    """A product with booleans is a selection, so that it keeps nothing of a hidden number."""
+    if isinstance(x.value, Number):
+        return Term(arithmetic.where(mask.truth, x.value, arithmetic.constant(0)))
+    return Term(jnp.where(mask.truth, x.value, x.value.dtype.type(0)))
+
+
+def _stays_rough(name: str, equation: Any, operands: list[Term], axes: Sequence[int | None]) -> bool:
+    """What has only the precision of secret floats stays in them, unless it meets a column that has more."""
+    is_exact = [isinstance(x.value, Number) for x in operands]
+    is_rough = any(atom.aval.dtype == np.float64 and not own for own, atom in zip(is_exact, equation.invars))
+    meets_column = any(own and axis is not None for own, axis in zip(is_exact, axes))
+    return is_rough and (name in gaps.COMPARISONS or not meets_column)
+
+
+def _on_numbers(name: str, equation: Any, operands: list[Term]) -> list[Term] | None:
     if moving := gaps.mover(equation, [x.value for x in operands]):
         return _moved(equation, operands, *moving)
-    if not has_numbers:
+    if not any(isinstance(x.value, Number) for x in operands):
         return None
     if name in gaps.COMPARISONS:
         return [_compared(name, *operands)]
