@@ -64,17 +64,14 @@ def of_text(place: Place, cells: Any, declared: Declared) -> Typed:
         return Typed(Kind("duration"), counts)
     zoned = rf"^(.*{_TIME if form is None else '[^ ]'}) ?({_ZONE})$"
     has_zone = matches(cells, zoned) if form is None or "%z" in form else np.zeros(len(cells), bool)
-    local = pc.if_else(pa.array(has_zone), pc.replace_substring_regex(cells, zoned, r"\1"), cells)
+    local = pc.replace_substring_regex(cells, zoned, r"\1") if has_zone.any() else cells
     if form is None:
         whole = pc.replace_substring_regex(
             pc.replace_substring(local, ",", "."), r"([ T]\d\d?:\d\d)$", r"\1:00"
         )
         shape = rf"\d{{4}}[-/]\d\d?[-/]\d\d?(?:[ T]{_TIME})?"
-        counts = select(
-            "case when regexp_full_match(x, $shape) then epoch_us(try_cast(x as timestamp)) end",
-            whole,
-            shape=shape,
-        )
+        shaped = pc.if_else(pa.array(matches(whole, shape)), whole, None)
+        counts = select("epoch_us(try_cast(x as timestamp))", shaped)
     else:
         try:
             counts = _by_form(local, form.replace("%z", "").strip())

@@ -56,7 +56,7 @@ def plain(
             cause = "may have a decimal mark or a thousands separator. Write decimal='.' or decimal=','"
             place.refuse(marked, cause, "")
     groups = f"[{_SPACES}{'.' if best == ',' else ','}]"
-    return select("replace(regexp_replace(x, $groups, '', 'g'), ',', '.')", cells, groups=groups)
+    return pc.replace_substring(pc.replace_substring_regex(cells, groups, ""), ",", ".")
 
 
 def family_of(place: Place, cells: Any) -> str:
@@ -116,7 +116,9 @@ def exact(place: Place, cells: Any, wanted: Kind | int | None) -> Typed:
         else wanted
     )
     filled = is_filled(cells)
-    values = _cast(cells, f"decimal(38, {places})")
+    values = _cast(cells, f"decimal(18, {places})")  # which is many times quicker
+    is_short = is_filled(values)[filled].all()
+    values = values.cast(pa.decimal128(38, places)) if is_short else _cast(cells, f"decimal(38, {places})")
     is_rounded = matches(cells, rf"[^.eE]*\.\d{{{places}}}\d*[1-9]\d*")
     if (has_exponent := matches(cells, ".*[eE].*")).any():
         differs = flags(pc.not_equal(_cast(values.cast(pa.string()), "double"), _cast(cells, "double")))

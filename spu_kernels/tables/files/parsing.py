@@ -20,6 +20,8 @@ _DECORATED = (
     r"[-+(\x{2212}]?\p{Sc}\s?-?[\d.,]+\)?|[-+]?[\d.,]+\s?[%\p{Sc}]|\([\d.,]+\)|\x{2212}[\d.,]+|[\d.,]+-"
 )
 _PADDED, _CODE, _LONG_ID = r"[+-]?0\d+", r"\pL.*\d.*", r"[\pL\d]{9,}"
+_SAMPLE = 10_000  # cells, evenly spaced, that decide a column's type. All are then held to it
+_INTEGERS = {"uint64": "uint64", "int64": "int64", "uint32": "int64"}  # the others fit int32
 _FREE_BYTES, _MOST_PADDING = 1 << 26, 32  # a larger column may be so many times its text, once padded
 
 
@@ -156,9 +158,10 @@ class _Parser:
     def _guess(self, text: Any) -> str:
         """By most of its cells, so that a slip is reported and does not turn a column into text."""
         cells = _values(text, self._request).drop_null()
+        sample = cells[:: len(cells) // _SAMPLE + 1]
 
         def mostly(pattern: str) -> bool:
-            return bool(2 * matches(cells, pattern).sum() > len(cells))
+            return bool(2 * matches(sample, pattern).sum() > len(sample))
 
         if not len(cells):
             return "text" if matches(self._words(text), "(?i:none|-)").any() else "empty"
