@@ -101,10 +101,13 @@ refusal(lambda: mpc.table("alice", path, types=dict(id="text[1024]", note="text[
 
 
 @pytest.mark.slow
-def test_a_join_of_a_million_rows_is_within_the_default_of_this_class_of_machine(monkeypatch):
-    monkeypatch.setattr(options, "default_memory", lambda: 4 * GIB)
+@pytest.mark.parametrize(("dtype", "memory"), [("float32", 4 * GIB), ("float64", 9 * GIB // 2)])
+def test_a_join_of_a_million_rows_is_within_the_default_of_a_small_machine(monkeypatch, dtype, memory):
+    """A float64 has twice the words."""
+    monkeypatch.setattr(options, "default_memory", lambda: memory)
     with sk.simulate(check=False) as mpc:
-        frame = pytest.importorskip("pandas").DataFrame({"id": [1], **dict.fromkeys("abcde", np.ones(1))})
+        columns = dict.fromkeys("abcde", np.ones(1, dtype))
+        frame = pytest.importorskip("pandas").DataFrame({"id": [1], **columns})
         table = mpc.table("alice", lambda: frame)
     large = jax.tree.map(lambda x: jax.ShapeDtypeStruct((10**6, *x.shape[1:]), x.dtype), table)
     assert sk.cost(lambda a, b: a.join(b, "id"), large, large).rounds < 200
