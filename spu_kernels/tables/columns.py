@@ -90,7 +90,7 @@ class Column:
     @classmethod
     def of_units(cls, kind: Kind, units: Wide, missing: Any) -> "Column":
         """From the signed integers that it stores, which must fit. A zone's offset is zero."""
-        *low, top = units.within(32 * (kind.words - bool(kind.zone))).carried.limbs
+        *low, top = units.within(32 * kind.value_words).carried.limbs
         return cls._of_words(kind, [top + BIAS, *low[::-1], *[0] * bool(kind.zone)], missing)
 
     @classmethod
@@ -102,10 +102,14 @@ class Column:
         """With these rows missing too."""
         return Column(self.kind, jnp.where(rows[..., None], 0, self.words), self.missing | rows)
 
+    def truths(self) -> Any:
+        """Of booleans, with false where one is missing."""
+        return self.words[..., 0].astype(np.uint8) != 0
+
     def units(self) -> Wide:
         """The integers that it stores, with 0 where one is missing."""
         name = self.kind.name
-        top, *low = jnp.moveaxis(self.words.astype(np.int64), -1, 0)[: self.kind.words - bool(self.kind.zone)]
+        top, *low = jnp.moveaxis(self.words.astype(np.int64), -1, 0)[: self.kind.value_words]
         if name in ("bool", "empty"):
             return Wide.of(top, 2)
         if name == "uint64":
@@ -162,7 +166,7 @@ class Column:
             return [Double(*words).order.astype(np.uint64) + np.uint64(1 << 63)]
         if name in ("bool", "category", "empty"):
             return [words[0].astype(np.min_scalar_type(len(self.kind.categories)))]
-        return words[: self.kind.width // 4 if name == "text" else len(words) - bool(self.kind.zone)]
+        return words[: self.kind.width // 4 if name == "text" else self.kind.value_words]
 
     def tag(self) -> list[Any]:
         """Keys that are equal where the values are. docs/tables.md bounds the chance of the converse."""

@@ -77,6 +77,11 @@ class Kind(NamedTuple):
             return -(-self.bits // 32)
         return 1 + self.name.endswith(("64", "timestamp", "duration")) + bool(self.zone)
 
+    @property
+    def value_words(self) -> int:
+        """All but the offset of a local time."""
+        return self.words - bool(self.zone)
+
     def bits_at(self, places: int) -> int:
         """What its exact numbers need with no fewer places."""
         return _INTEGER_BITS.get(self.name, self.bits) + (10 ** (places - self.places) - 1).bit_length()

@@ -491,7 +491,7 @@ def share_of_rows(fraction: Any) -> Fraction:
 
 
 def _truths(column: Column) -> Any:
-    return column.words[..., 0].astype(np.uint8) != 0 if column.kind.name == "bool" else None
+    return column.truths() if column.kind.name == "bool" else None
 
 
 def _evaluate(given: Any, rows: Rows) -> tuple[Any, Any]:

@@ -74,7 +74,7 @@ def _encode(column: Typed) -> Column:
             if is_decimal
             else _array(cells, 0).astype(np.int64).view(WORD).reshape(-1, 2)
         )
-        words = low_first[:, : kind.words - bool(kind.zone)][:, ::-1].copy()
+        words = low_first[:, : kind.value_words][:, ::-1].copy()
         words[:, 0] += WORD.type(BIAS * (kind.name != "uint64"))
         words = np.column_stack([words, offsets]) if kind.zone else words
     missing = ~is_filled(cells)
@@ -86,7 +86,7 @@ def _encode(column: Typed) -> Column:
 def _units(column: Column) -> np.ndarray:
     """NumPy's integers if the kind has at most 64 bits, or else Python's. They are 0 where one is missing."""
     kind = column.kind
-    top, *low = column.words[:, : kind.words - bool(kind.zone)].T
+    top, *low = column.words[:, : kind.value_words].T
     dtype: Any = np.uint64 if kind.name == "uint64" else object if len(low) > 1 else np.int64
     units = (
         top.astype(dtype)

@@ -114,8 +114,12 @@ def negative(x: Number) -> Number:
     return Exact(-x.units, x.places) if isinstance(x, Exact) else -x
 
 
+def is_below_zero(x: Number) -> Any:
+    return compare(x, constant(0))[0]
+
+
 def absolute(x: Any) -> Any:
-    return where(compare(x, constant(0))[0], negative(x), x)
+    return where(is_below_zero(x), negative(x), x)
 
 
 def add(a: Number, b: Number) -> Number:
@@ -169,7 +173,7 @@ def floor(x: Number) -> Number:
 def _shifted_down(x: Double) -> Wide:
     """Its whole part, where the exponent is not positive."""
     power = doubles.power_of_two(jnp.clip(REACH + x.parts.exponent, 0, REACH))
-    return (x.parts.wide * power * (1 << 64 - REACH)).split(2)[0].within(doubles.MANTISSA_BITS)
+    return (x.parts.wide * power * (1 << 64 - REACH)).without_words(2).within(doubles.MANTISSA_BITS)
 
 
 def ceiling(x: Number) -> Number:
@@ -177,7 +181,7 @@ def ceiling(x: Number) -> Number:
 
 
 def truncated(x: Number) -> Number:
-    return where(compare(x, constant(0))[0], ceiling(x), floor(x))
+    return where(is_below_zero(x), ceiling(x), floor(x))
 
 
 def whole(x: Number) -> tuple[Any, Any]:
@@ -198,7 +202,7 @@ def rounded(x: Number, ties_to_even: bool) -> Number:
     """To a whole number. Otherwise a tie goes away from zero."""
     down = floor(x)
     is_below, is_tie = compare(x, add(down, constant(0.5)))
-    goes_up = (whole(down)[0] & 1) == 1 if ties_to_even else ~compare(x, constant(0))[0]
+    goes_up = (whole(down)[0] & 1) == 1 if ties_to_even else ~is_below_zero(x)
     stays = is_below | (is_tie & ~goes_up) | compare(x, down)[1]
     return where(stays, down, add(down, constant(1)))
 

@@ -124,10 +124,10 @@ class Wide:
         own = self._with_room(growth) if growth else self
         return Wide(list(map(linear, own.limbs)), own.bits + growth, own.slack + growth)
 
-    def split(self, words: int) -> tuple["Wide", list[Any]]:
-        """The quotient by 2^(32 * words), rounded down, and the words of the remainder."""
+    def without_words(self, words: int) -> "Wide":
+        """The quotient by 2^(32 * words), rounded down."""
         own = self.within(max(self.bits, 32 * words + 1)).carried
-        return Wide(own.limbs[words:], own.bits - 32 * words, own.slack, True), list(own.limbs[:words])
+        return Wide(own.limbs[words:], own.bits - 32 * words, own.slack, True)
 
     def __floordiv__(self, divisor: int) -> "Wide":
         """By a positive number. See Granlund and Montgomery, "Division by Invariant Integers" (1994)."""
@@ -136,7 +136,7 @@ class Wide:
         offset = -(-(1 << self.bits - 1) // divisor)
         natural = self + Wide.constant(offset * divisor)
         words = -(-(natural.bits + divisor.bit_length()) // 32)
-        quotient = (natural * -(-(1 << 32 * words) // divisor)).split(words)[0] - Wide.constant(offset)
+        quotient = (natural * -(-(1 << 32 * words) // divisor)).without_words(words) - Wide.constant(offset)
         return quotient.within(_bits_for(offset))
 
     def compare(self, other: "Wide") -> tuple[Any, Any]:

@@ -65,7 +65,7 @@ def aligned(x: Double, runs: Runs) -> tuple[Wide, Any]:
 
 def lowered(x: Wide, distance: Any) -> Wide:
     """In a unit that is higher by that many levels."""
-    return (x * _kept(distance) * (1 << 64 - REACH)).split(2)[0].within(x.bits)
+    return (x * _kept(distance) * (1 << 64 - REACH)).without_words(2).within(x.bits)
 
 
 def _kept(distance: Any) -> Wide:

@@ -76,7 +76,7 @@ def constant(value: Any, dtype: Any) -> Term:
 
 def cells(column: Column, dtype: np.dtype) -> Term:
     if column.kind.name == "bool":
-        return Term(column.words[..., 0].astype(np.uint8) != 0)
+        return Term(column.truths())
     if dtype == np.float32:
         return Term(column.floats(dtype), source=column.number())
     if column.kind.is_whole and (column.kind.bits_at(0) <= 64 or dtype == np.uint64):
@@ -204,7 +204,7 @@ def _compared(name: str, a: Term, b: Term) -> Term:
 
 def _truncated_remainder(a: Number, b: Number, known: Fraction | None) -> list[Number]:
     rest = arithmetic.divmod_of(arithmetic.absolute(a), arithmetic.absolute(b), known and abs(known))[1]
-    return [arithmetic.where(_is_negative(a), arithmetic.negative(rest), rest)]
+    return [arithmetic.where(arithmetic.is_below_zero(a), arithmetic.negative(rest), rest)]
 
 
 _QUOTIENTS: dict[str, Callable[..., list[Number]]] = {
@@ -227,10 +227,6 @@ def _whole_quotients(name: str, equation: Any, a: Term, b: Term) -> list[Term] |
         results = results if equation.primitive.multiple_results else [results]
     by_zero = None if b.scalar else arithmetic.compare(b.number, arithmetic.constant(0))[1]
     return [Term(x, _spread(by_zero, equation)) for x in results]
-
-
-def _is_negative(x: Number) -> Any:
-    return arithmetic.compare(x, arithmetic.constant(0))[0]
 
 
 def _larger(a: Number, b: Number) -> Number:

@@ -66,7 +66,7 @@ def filled(name: str, column: Column, real: np.dtype, seen_as: Any) -> Any:
 def _values(column: Column, real: np.dtype, seen_as: Any) -> Any:
     kind = column.kind
     if kind.name == "bool":
-        return column.words[..., 0].astype(np.uint8) != 0
+        return column.truths()
     if kind.is_whole:
         return column.units().int64.astype(np.uint64 if seen_as and kind.name == "uint64" else np.int64)
     return (
