@@ -10,7 +10,7 @@ from hal.core.encoding import decode, encode, full, is_whole, natural_scale, rin
 from hal.core.formats import Format
 from hal.core.overloads import call_within
 from hal.core.reference import apply_elementwise, evaluate_public, modelled
-from hal.core.value import BOOL, INDEX, REAL, Value, assume, full_bounds, public, secret
+from hal.core.value import BOOL, INDEX, REAL, Value, assume, full_bounds, public, secret, uniform
 from hal.ops import *  # noqa: F403
 from hal.ops import infinity
 from hal.ordering.indexing import confine, each_row, gather_rows, one_hot, sum_rows

@@ -13,7 +13,8 @@ import numpy as np
 from protocols.circuits import Circuits
 from protocols.costs import Cost, Costs
 from protocols.interface import Reservations, S
-from protocols.ring import BIT, Ring
+from protocols.ranges import RangeTest, draw_key
+from protocols.ring import BIT, Ring, fingerprints
 from protocols.runtime import Data, Group, Tensor
 from protocols.runtime.permutations import draw_permutations, sorting_network, switches
 
@@ -127,6 +128,46 @@ class Protocol(Circuits[S]):
         flips = places ^ (places + 1)
         return self._stacked(
             [self._weighted(run, flips >> i & 1 > 0) for i in range(len(places).bit_length())]
+        )
+
+    # Ranges
+
+    def fingerprint(self, bits: S) -> S:
+        """[row, fingerprints.BITS]: zero if that row of the bits is, and otherwise almost surely not."""
+        rows = bits.shape[0]
+        return self.linear(
+            fingerprints.of_bits, (rows, fingerprints.BITS), [bits], [draw_key(self.graph, rows)]
+        )
+
+    def excess(self, tests: Sequence[RangeTest]) -> S:
+        """A fingerprint for each threshold and bucket of each test, in order.
+
+        It is zero if all of the bucket is below 2^exponent in size, and not if any is `SLACK` times that.
+        """
+        rows = [self.fingerprint(self._high_bits(test)) for test in tests]
+        return self.move(
+            lambda *a: np.concatenate(a), (sum(x.shape[0] for x in rows), fingerprints.BITS), rows
+        )
+
+    def excess_time(self, x: S, width: int) -> int:
+        """The round by which a test of x would be over, at the latest, if that is known."""
+        return 0
+
+    def _high_bits(self, test: RangeTest) -> S:
+        """[row, ...]: of x + 2^exponent, above that bit."""
+        shape, width, local = test.spread, test.width, self.graph.local
+        x = self.move(lambda a: np.broadcast_to(test.by_bucket(a), shape), shape, [test.x])
+        offsets = local(lambda k: self.ring.encode(np.exp2(k[..., None]), 0), (*shape[:2], 1), test.exponents)
+        above = local(
+            lambda k: np.arange(width)[:, None, None, None] > k[..., None],
+            (width, *shape[:2], 1),
+            test.exponents,
+        )
+        bits = self._times(self.bits(self._plus(x, offsets), width), above)
+        return self.move(
+            lambda a: np.moveaxis(a, 0, -1).reshape(test.rows, -1),
+            (test.rows, bits.size // test.rows),
+            [bits],
         )
 
     # Indexing and tables, which have 64, 128 or 256 rows

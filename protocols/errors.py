@@ -14,7 +14,11 @@ class UnsupportedError(Error):
 
 
 class RangeError(Error):
-    """A number does not fit the fixed-point encoding."""
+    """A number does not fit the fixed-point encoding, or a result depends on one that did not."""
+
+
+class PrecisionError(RangeError):
+    """A result in floats needs digits that a matrix product has dropped."""
 
 
 class PartyError(Error):

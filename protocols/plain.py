@@ -9,7 +9,8 @@ from protocols import masked
 from protocols.costs import Costs
 from protocols.defaults import Polynomials, Protocol, Shuffle
 from protocols.interface import ArrayFunction, Roles, Secret
-from protocols.ring import BIT, Ring, tables
+from protocols.ranges import Batch, RangeTest, draw_key
+from protocols.ring import BIT, Ring, fingerprints, tables
 from protocols.runtime import Data, Shape, Tensor
 from protocols.runtime.permutations import draw_permutations, permute, unpermute
 
@@ -81,6 +82,11 @@ class Plain(Protocol[Clear]):
     def field(self, x: Clear, low: int, high: int) -> Clear:
         ring = self.ring
         return self._apply(ring, lambda value: ring.shift_right(ring.low_bits(value, high), low), x.shape, x)
+
+    def excess(self, tests: Sequence[RangeTest]) -> Clear:
+        batch = Batch(self.ring, tests)
+        operands = [draw_key(self.graph, batch.shape[0]), None, *(test.x for test in tests), *batch.exponents]
+        return self._apply(BIT, batch.fingerprints, batch.shape, fingerprints.OF_LEADER, *operands)
 
     def shuffle(self, rows: int, count: int) -> Shuffle:
         orders = [draw_permutations(self.graph, rows, count, frozenset({_KEEPER}))]

@@ -1,7 +1,15 @@
 """Run ordinary JAX programs on secret-shared data."""
 
 from protocols.costs import Network
-from protocols.errors import ConfigError, Error, PartyError, PrecisionWarning, RangeError, UnsupportedError
+from protocols.errors import (
+    ConfigError,
+    Error,
+    PartyError,
+    PrecisionError,
+    PrecisionWarning,
+    RangeError,
+    UnsupportedError,
+)
 from spu_kernels import dask, hlo, onnx
 from spu_kernels.deploy.connection import connect, session
 from spu_kernels.hlo.primitives import fixed, floating, reveal
@@ -17,6 +25,7 @@ __all__ = [
     "Error",
     "Network",
     "PartyError",
+    "PrecisionError",
     "PrecisionWarning",
     "RangeError",
     "UnsupportedError",

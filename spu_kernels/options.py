@@ -30,6 +30,7 @@ class Options:
     max_loop_steps: int | None
     network: Network
     check: bool
+    guard: bool | str
     numbers: str
     threads: int
     memory: int
@@ -78,6 +79,7 @@ class Options:
             None if steps is None else whole_number("max_loop_steps", steps, 0, 2**31 - 1),
             network if isinstance(network, Network) else NETWORKS[_one_of("network", network, [*NETWORKS])],
             _one_of("check", given.get("check", True), [False, True]),
+            _one_of("guard", given.get("guard", True), [False, True, "spu"]),
             numbers,
             whole_number("threads", given.get("threads", usable_cores()), 1, _MAX_THREADS),
             memory,
@@ -105,6 +107,8 @@ class Options:
             self.check,
             self.numbers == "float",
             self.room,
+            bool(self.guard),
+            self.guard == "spu",
         )
 
     def header(self) -> dict[str, str]:

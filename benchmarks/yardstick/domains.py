@@ -191,5 +191,7 @@ def worst_error(name, count, ring=64, **options):
     in_range = np.abs(truth) < Sampler(ring, count).limit
     assert in_range.mean() > 1 / 3, f"the sweep of {name} is mostly outside its domain"
     with enable_x64(True):
-        result = sk.secure(entry.function, numbers="fixed", ring=ring, check=False, **options)(*arguments)
+        result = sk.secure(entry.function, numbers="fixed", ring=ring, check=False, guard=False, **options)(
+            *arguments
+        )
     return (np.abs(result[in_range] - truth[in_range]) / allowed_error(truth[in_range], ring)).max()

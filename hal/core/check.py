@@ -27,6 +27,7 @@ _QUIET_NAN = 0x7FF8 << 48
 _MAGNITUDE_BITS = 24  # the top of a float64; the rest of the payload numbers the site
 _SITE_MASK = (1 << (51 - _MAGNITUDE_BITS)) - 1
 UNDEFINED = "the result is NaN or infinite"
+ZERO_DIVISOR = "a divisor is zero, as in the mean of an empty group"
 _TOLERANCE = 0.02  # of the largest entry of an array
 _warned: tuple[Any, set[Any]] = (
     None,
@@ -168,6 +169,17 @@ def _settle(
 def _site_numbers(component: np.ndarray) -> np.ndarray:
     payloads = np.array(component).view(np.uint64) >> np.uint64(_MAGNITUDE_BITS) & np.uint64(_SITE_MASK)
     return np.where(np.isnan(component), payloads, np.uint64(0))
+
+
+def beyond_the_guard(shadow: np.ndarray) -> np.ndarray:
+    """With only those faults that the guard does not find, such as the root of a negative number."""
+    numbers, kept = _site_numbers(shadow.real), np.array(shadow)
+    if numbers.any():
+        domains = [
+            number for site, number in _SITES.items() if site.undefined not in (UNDEFINED, ZERO_DIVISOR)
+        ]
+        kept[(numbers > 0) & ~np.isin(numbers, domains)] = complex(np.nan, np.nan)
+    return kept
 
 
 def _wide_limit(site: _Site) -> float:

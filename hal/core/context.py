@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hal.core.formats import FLOAT32, PLACES, Format
+from hal.core.hazards import Guard
 from protocols.costs import Costs, Network
 from protocols.errors import ConfigError, UnsupportedError
 from protocols.registry import PROTOCOLS
@@ -33,6 +34,8 @@ class Settings:
     observed: bool
     floating: bool
     room: int  # the most bytes that a party may spend on whole arrays, which no tiling makes smaller
+    guard: bool = True
+    lenient: bool = False  # whether 0 / 0 spoils its own entry alone, as SPU's programs expect
 
     def require_room(self, needed: int, what: object) -> None:
         if needed > self.room:
@@ -87,6 +90,7 @@ class Recording:
         self.public_sentinels: dict[Any, tuple[float, ...]] = {}  # see hal.core.encoding.public_sentinels
         self.restored: dict[Any, Any] = {}  # by identity: the layout and the tensors that a value came in
         self.contexts: dict[Any, Context] = {}
+        self.guard = Guard()
 
     @contextlib.contextmanager
     def thrifty(self, times: float) -> Iterator[None]:
@@ -128,7 +132,8 @@ class Context:
         return self.recording.contexts[key]
 
     def with_fraction_bits(self, bits: int) -> "Context":
-        return self.having(settings=replace(self.settings, fraction_bits=bits), floating=False)
+        """For numbers that their maker has scaled, so that they need no guard."""
+        return self.having(settings=replace(self.settings, fraction_bits=bits, guard=False), floating=False)
 
     def inside_floats(self, form: Format) -> "Context":
         """That of a float's fields. Its significand is in fixed point, with places that no option changes."""

@@ -36,6 +36,16 @@ def example_of(x: Value) -> np.ndarray:
     return x.data if x.is_constant else np.broadcast_to(np.zeros((), x.dtype), x.shape)
 
 
+def on_shares(operation: Operation, operands: Sequence[Value], **parameters: Any) -> Value:
+    """Neither the observer nor the guard follows the steps inside it."""
+    guard = operands[0].context.recording.guard
+    guard.depth += 1
+    try:
+        return check.unobserved(operation(*map(check.unobserved, operands), **parameters))
+    finally:
+        guard.depth -= 1
+
+
 def modelled(reference: Callable[..., Any], adds: bool = False) -> Callable[[Operation], Operation]:
     """For `operation(*values, **parameters)`, with a reference that takes the same and keeps NaNs."""
 
@@ -45,7 +55,7 @@ def modelled(reference: Callable[..., Any], adds: bool = False) -> Callable[[Ope
             function = functools.partial(reference, **parameters)
             if not any(operand.is_secret for operand in operands):
                 return evaluate_public(operands[0].context, function, operands)
-            result = check.unobserved(operation(*map(check.unobserved, operands), **parameters))
+            result = on_shares(operation, operands, **parameters)
             return check.observe(result, check.by_component(function, function if adds else None), operands)
 
         return complete
@@ -66,7 +76,7 @@ def apply_elementwise(
         ).dtype
         data = map_public(context, reference, operands[0].shape, *(operand.data for operand in operands))
         return public(context, data, dtype)
-    result = check.unobserved(operation(*map(check.unobserved, operands)))
+    result = on_shares(operation, operands)
     adds = getattr(reference, "func", reference) in (np.add, np.subtract)
     model = check.by_component(check.typed(reference, dtypes), np.add if adds else None)
     return check.observe(result, model, operands, undefined)

@@ -28,6 +28,8 @@ class Notes:
 
     support: Sequence[np.ndarray] = ()  # along each axis, where it may be other than zero
     pieces: tuple[int, Sequence["Value"]] | None = None  # the axis along which these were joined
+    # The value that has the same elements, and the move from that one, if that is a mere view.
+    source: tuple["Value", Any] | None = None
     marks: dict[float, "Value"] | None = None  # see hal.core.infinities
     truth: "Value | None" = None  # the boolean that it was cast from
     bits: "Value | None" = None

@@ -13,28 +13,42 @@ from dataclasses import replace
 import numpy as np
 
 from hal import ops
-from hal.core import REAL, Context, Value, assume, check, infinities, public, ring_constant, secret, to_secret
+from hal.core import (
+    REAL,
+    Context,
+    Value,
+    assume,
+    check,
+    infinities,
+    probes,
+    public,
+    ring_constant,
+    secret,
+    to_secret,
+)
+from hal.core.hazards import Cause
+from hal.core.reference import on_shares
 from hal.fixed.curves import accuracy, error_of, evaluate
 from hal.fixed.fitting import Curve
-from hal.fixed.limbs import digits, half_ring, magnitude, rounded_to, sole_constant, times_entries
-from hal.fixed.mantissas import normalise, power_curve, root
-from hal.ops import infinity
+from hal.fixed.limbs import digits, half_ring, rounded_to, sole_constant, times_entries
+from hal.fixed.mantissas import Floating, may_be_zero, normalise, power_curve, root
+from hal.ops import infinity, ranges
+from hal.ops.ranges import magnitude
 from protocols.runtime import compact
 
 _EXACT_BITS = 12  # below the last place of a quotient, so that an exact one is seldom rounded away
 _SAVED_COMPARISONS = 8  # what `sk.cost` shows an element to save by the reciprocal of a broadcast divisor
 _SHARE_GUARD = 3  # bits of a reciprocal, beyond those of the quotient
 _WIDEST_RECIPROCAL = 16  # of the divisors that one curve may span
-ZERO_DIVISOR = "a divisor is zero, as in the mean of an empty group"
 
 
 def divide(x: Value, y: Value) -> Value:
     """x / y, for real numbers that broadcast. A divisor of zero gives an arbitrary number, and 0 / 0 is 0."""
     if not y.is_secret:
         return ops.divide_by_public(x, y)
-    result = _divide(check.unobserved(x), check.unobserved(y))
+    result = on_shares(_divide, [x, y])
     model = check.by_component(check.typed(np.divide, [REAL, REAL]))
-    return check.observe(result, model, ops.broadcast(x, y), ZERO_DIVISOR)
+    return check.observe(result, model, ops.broadcast(x, y), check.ZERO_DIVISOR)
 
 
 def _divide(x: Value, y: Value) -> Value:
@@ -83,7 +97,7 @@ def _divide_sentinels(x: Value, y: Value) -> Value:
     if x.is_constant:  # its finite elements keep their precision
         rest = _divide(ops.select(infinity.anywhere(x), 0.0, x), infinities.finite(y))
     else:
-        rest = _divide(infinities.finite(x), infinities.finite(y))
+        rest = _divide(infinities.finite(ranges.finite(x)), infinities.finite(y))
     cases, in_x, in_y = infinity.meetings(x, y, np.divide)
     for mark, sentinel in in_x:
         cases += [(mark & (y >= 0), sentinel), (mark & (y < 0), -sentinel)]
@@ -120,6 +134,16 @@ def ratio_of(numerator: Value | None, y: Value, scale: int) -> Value:
     return assume(rounded_to(first + ops.product(coarse, error), scale), -1.01 * largest, 1.01 * largest)
 
 
+def _mark_zero_divisors(x: Value, y: Value, bottom: Floating, top: Floating | None = None) -> None:
+    if not may_be_zero(y):
+        return
+    if not y.context.settings.lenient:
+        return probes.mark(bottom.is_zero, Cause.DIVISOR)
+    undefined = bottom.is_zero & (top.is_zero if top else ops.equal(x, 0))
+    probes.mark(undefined, Cause.UNDEFINED)
+    probes.mark(undefined ^ bottom.is_zero, Cause.DIVISOR)
+
+
 def quotient(x: Value, y: Value, extra: int = 0) -> Value:
     """Of finite secrets, as floating point would do it, with `extra` fraction bits."""
     context, protocol, rows = x.context, x.context.protocol, 2 * x.context.ring.bits
@@ -128,6 +152,13 @@ def quotient(x: Value, y: Value, extra: int = 0) -> Value:
     places = ops.broadcast(*(secret(context, each.place, REAL) for each in (top, bottom)))
     index = protocol.add((places[0] - places[1]).data, ring_constant(context, rows // 2, ratio.shape))
     exponents = np.arange(rows) - rows // 2 + top.exponents[0] - bottom.exponents[0]
+    _mark_zero_divisors(x, y, bottom, top)
+    # The ratio is below 4, and the difference of the places lies within half of the rows.
+    first_beyond = context.ring.bits - 4 - context.fraction_bits - extra + 1 - int(exponents[0])
+    if context.settings.guard and top.exponents[-1] - bottom.exponents[0] >= exponents[0] + first_beyond:
+        width, beyond = rows.bit_length() - 1, ring_constant(context, first_beyond, ratio.shape)
+        is_beyond = ~ops.sign_bit(secret(context, protocol.subtract(index, beyond), REAL), width + 1)
+        probes.mark(is_beyond & ~bottom.is_zero, Cause.OVERFLOW)
     return times_entries(ratio, index, np.ldexp(1.0, exponents), [context.fraction_bits + extra])[0]
 
 
@@ -155,6 +186,8 @@ def _by_reciprocal(x: Value, y: Value) -> Value:
         lowest, low, middle, top = digits(x, (0, half, base, 2 * base, ring_bits))
         wholes = [(lowest + low, t0), (middle, t1), (top, t2)]
         rests = [(lowest + low, t1 - t0), (low, finer - t1), (middle, t2 - t1)]
+    _mark_zero_divisors(x, y, number)
+    ranges.factors(x, assume(t0, -(2.0**y.scale) - 1, 2.0**y.scale + 1), 2, None)
     rest = functools.reduce(ops.add, itertools.starmap(ops.product, rests))
     total = sum(itertools.starmap(ops.product, wholes), rounded_to(rest))
     return secret(context, total.data, REAL, total.scale)

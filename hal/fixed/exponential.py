@@ -9,12 +9,14 @@ import numpy as np
 import scipy.special
 
 from hal import ops
-from hal.core import REAL, Value, assume, infinities, secret, to_secret
+from hal.core import REAL, Value, assume, infinities, probes, secret, to_secret
+from hal.core.hazards import Cause
 from hal.fixed.curves import accuracy, error_of, evaluate, inner_scale, saturating, tails, with_tails
 from hal.fixed.fitting import Curve
-from hal.fixed.limbs import digits, magnitude, rounded_to, times_entries
+from hal.fixed.limbs import digits, rounded_to, times_entries
 from hal.fixed.mantissas import LN2, log_reach, logarithm, normalise, powers_of
 from hal.ops import infinity
+from hal.ops.ranges import magnitude
 
 _NOT_POSITIVE = "the logarithm is taken of a number that is zero or negative"
 
@@ -31,6 +33,8 @@ def exponential(x: Value, base: int | None = None, factor: float = 1.0, extra: i
     ends = -(bits + 1.5), context.ring.bits - 2 - bits
     lowest, highest = (math.ceil(64 * (end - math.log2(factor)) * LN2 / rate) / 64 for end in ends)
     slack = 1 / 4
+    if context.settings.guard:  # the upper tail then begins before the result can pass the limit
+        highest -= slack + 1 / 32
     top = min(x.bounds[1] / 2**x.scale, highest + slack)
     first, last = math.floor(lowest - slack), math.ceil(max(top, lowest))
     rows = max(64, 1 << (last - first).bit_length())
@@ -41,7 +45,10 @@ def exponential(x: Value, base: int | None = None, factor: float = 1.0, extra: i
     rest, whole = digits(x, (0, x.scale, x.scale + rows.bit_length() - 1))
     of_rest = evaluate(rest, Curve(function, -1.0, 1.0, relative=True), accuracy(context, 1))
     [inside] = times_entries(rounded_to(of_rest, inner_scale(context, 5, 2)), whole.data, factors, [bits])
-    result = with_tails(inside, *tails(x, lowest, highest + slack, slack), 0.0, largest)
+    below, above = tails(x, lowest, highest + slack, slack)
+    if context.settings.guard:
+        probes.mark(above, Cause.OVERFLOW)
+    result = with_tails(inside, below, above, 0.0, largest)
     return assume(result, 0, 1.01 * factor * float(function(top)) + 2.0**-bits)
 
 

@@ -14,8 +14,9 @@ from hal.fixed.division import quotient
 from hal.fixed.exponential import exponential
 from hal.fixed.fitting import Curve
 from hal.fixed.limbs import rounded_to, sole_constant, wide_product
-from hal.fixed.mantissas import log_of, log_reach, precisely, root
+from hal.fixed.mantissas import LN2, log_of, log_reach, precisely, root
 from hal.fixed.trigonometric import COSINE, SINE, wave
+from hal.ops import ranges
 
 MAX_SHAPE = 32  # of an incomplete gamma function, unless it is one constant
 _GUARD = 3  # bits, in the terms of a sum
@@ -59,6 +60,7 @@ def _log_gamma(x: Value, extra: int) -> Value:
 
 @ops.elementwise(scipy.special.gammaln, undefined=_POLE)
 def lgamma(x: Value) -> Value:
+    ranges.terms(x, math.ceil(x.context.ring.bits * LN2))  # it grows as x log(x)
     return _log_gamma(x, 0)
 
 
@@ -67,7 +69,8 @@ def digamma(x: Value) -> Value:
     log = log_of(x, _GUARD, signed=True)
     pole = root(x, -1, extra=_GUARD)
     if x.bounds[0] < 0:
-        cotangent = quotient(wave(_half(x), COSINE), wave(_half(x), SINE), extra=_GUARD)
+        with x.context.recording.guard.unmarked():
+            cotangent = quotient(wave(_half(x), COSINE), wave(_half(x), SINE), extra=_GUARD)
         pole = ops.select(x < 0, cotangent * math.pi, pole)
     return rounded_to(log + _remainder(log, _digamma_remainder, 0.0) - pole)
 
@@ -105,7 +108,8 @@ def _by_series(a: Value, x: Value) -> Value:
     steps = np.arange(1.0, count).reshape(-1, *[1] * x.ndim)
     ratios = log - log_of(a + steps, _LOG_GUARD)
     logs = ops.cumsum(ops.concatenate([first[None], ratios]), 0)
-    total = rounded_to(ops.sum(exponential(logs, extra=_LOG_GUARD), [0]))
+    with context.recording.guard.unmarked():
+        total = rounded_to(ops.sum(exponential(logs, extra=_LOG_GUARD), [0]))
     return assume(ops.select(is_one | is_zero, ops.cast(is_one, REAL), total), -1 / 64, 1 + 1 / 64)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from hal import ops
 from hal.core import REAL, Context, Value, ring_constant, secret
+from hal.ops.ranges import magnitude
 from protocols.interface import Secret
 from protocols.runtime import compact
 
@@ -15,11 +16,6 @@ from protocols.runtime import compact
 def half_ring(context: Context) -> int:
     """The bits that each of two factors may have."""
     return (context.ring.bits - 2) // 2
-
-
-def magnitude(x: Value) -> int:
-    """The largest that x's encoding can be, whatever its sign."""
-    return max(map(abs, x.bounds))
 
 
 def sole_constant(x: Value) -> float | None:

@@ -9,15 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from hal import ops
-from hal.core import BOOL, REAL, Context, Value, assume, check, evaluate_public, secret, to_secret
-from hal.fixed.curves import accuracy, evaluate, inner_scale
+from hal.core import BOOL, REAL, Context, Value, assume, check, evaluate_public, probes, secret, to_secret
+from hal.core.hazards import Cause
+from hal.fixed.curves import accuracy, evaluate, inner_scale, tails
 from hal.fixed.fitting import Curve
-from hal.fixed.limbs import magnitude, rounded_to, times_entries
+from hal.fixed.limbs import rounded_to, times_entries
 from hal.ops import infinity
+from hal.ops.ranges import magnitude
 from protocols.interface import Secret
 
 _MIN_WIDTH = 12  # leaves a mantissa more places than any table's grid has
-EXPONENT_BITS = 8  # hold the difference of any two exponents
 LN2 = 0.6931471805599453
 LOG_LIMIT = 120.0  # exceeds the logarithm of any secret, in either direction
 
@@ -28,11 +29,35 @@ class Floating(NamedTuple):
     mantissa: Value
     code: Secret
     exponents: np.ndarray
-    place: Secret  # the exponent less exponents[0], modulo 2^EXPONENT_BITS
+    place: Secret  # the exponent less exponents[0], modulo four times the ring's bits
 
     @property
     def is_zero(self) -> Value:
-        return ~ops.any(secret(self.mantissa.context, self.code, BOOL), [0])
+        return self.mantissa.once(_is_zero, self.code)
+
+
+def _is_zero(mantissa: Value, code: Secret) -> Value:
+    return ~ops.any(secret(mantissa.context, code, BOOL), [0])
+
+
+def may_be_zero(divisor: Value) -> bool:
+    """Whether the guard must look."""
+    return divisor.context.settings.guard and divisor.bounds[0] <= 0 <= divisor.bounds[1]
+
+
+def mark_large_powers(x: Value, exponent: float, factor: float = 1.0, extra: int = 0) -> None:
+    """Where factor * |x|^exponent is beyond the range, or within a sixteenth of the x that is."""
+    settings = x.context.settings
+    if not settings.guard:
+        return
+    largest = math.ldexp(settings.limit(settings.fraction_bits), -settings.fraction_bits - extra)
+    log_edge = math.log2(largest / abs(factor)) / exponent
+    if exponent > 0 and log_edge + x.scale < math.log2(magnitude(x) + 1):
+        edge = 2.0 ** (math.floor(16 * log_edge) / 16 - 1 / 16)
+        probes.mark(ops.logical_xor(*tails(x, -edge, edge, edge / 32)), Cause.OVERFLOW)
+    elif exponent < 0 and log_edge + x.scale > 0:
+        edge = 2.0 ** (math.ceil(16 * log_edge) / 16 + 1 / 16)
+        probes.mark(~ops.logical_xor(*tails(x, -edge, edge, edge / 32)), Cause.OVERFLOW)
 
 
 def normalise(x: Value, signed: bool, step: int = 1) -> Floating:
@@ -52,7 +77,7 @@ def normalise(x: Value, signed: bool, step: int = 1) -> Floating:
     table = np.stack(
         [ring.encode(np.ldexp(1.0, scale - positions), 0), ring.encode(positions - positions[0], 0)], 1
     )
-    shifted, place = protocol.times_entry(x.data, code, table, [ring.bits, EXPONENT_BITS])
+    shifted, place = protocol.times_entry(x.data, code, table, [ring.bits, ring.bits.bit_length() + 1])
     largest = 1 << (scale + step + 1)
     mantissa = Value(context, shifted, REAL, scale, (-largest * signed, largest))
     return Floating(mantissa, code, positions - x.scale, place)
@@ -99,6 +124,9 @@ def root(x: Value, exponent: float, parity: int = 0, factor: float = 1.0, extra:
     power = evaluate(number.mantissa, power_curve(exponent, parity, step), accuracy(context, extra))
     factors = factor * powers_of(2, exponent * number.exponents)
     factors[0] = 0
+    if exponent < 0 and may_be_zero(x):
+        probes.mark(number.is_zero, Cause.DIVISOR)
+    mark_large_powers(x, exponent, factor, extra)
     # Left to itself, a negative x would give a result that shows its size. The code is not needed yet.
     code = to_secret(secret(context, number.code, BOOL) & (bool(parity) or x >= 0)).data
     [result] = times_entries(rounded_to(power, scale), code, factors, [context.fraction_bits + extra])

@@ -7,12 +7,12 @@ import numpy as np
 
 from hal import ops
 from hal.core import REAL, Value, apply_elementwise, assume, check, evaluate_public, full, to_secret
+from hal.core.check import ZERO_DIVISOR
 from hal.fixed.curves import inner_scale
-from hal.fixed.division import ZERO_DIVISOR
 from hal.fixed.exponential import exponential
 from hal.fixed.limbs import half_ring, rounded_to, sole_constant, wide_product
-from hal.fixed.mantissas import finite, logarithm, normalise, root
-from hal.ops import infinity
+from hal.fixed.mantissas import finite, logarithm, mark_large_powers, normalise, root
+from hal.ops import infinity, ranges
 
 _NEGATIVE = "a negative number has no real root or fractional power"
 _LOG_GUARD = 5  # bits, for exponents up to 64
@@ -65,6 +65,7 @@ def integer_power(x: Value, n: int) -> Value:
     def multiply(a: Value, b: Value, k: int) -> Value:
         """A low power is far from the limit, and so can keep more places."""
         exact, extra = ops.product(a, b), max(0, spare * (n - 2 * k) // (2 * n))
+        ranges.factors(a, b, 1, exact)
         return exact if k == n else rounded_to(exact, min(exact.scale, bits + extra))
 
     unrounded = apply_elementwise(
@@ -82,6 +83,7 @@ def _constant_power(x: Value, exponent: float) -> Value:
 
     def of_finite(x: Value) -> Value:
         if parity and 0 < exponent <= _MAX_PRODUCTS:
+            mark_large_powers(x, exponent)
             return by_squaring(x, int(exponent), lambda a, b, _: wide_product(a, b, bits))
         return _general_power(x, full(x.context, x.shape, exponent, REAL))
 

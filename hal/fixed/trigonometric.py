@@ -16,8 +16,9 @@ from hal.core import REAL, Value, assume, ring_constant, secret
 from hal.fixed.curves import accuracy, evaluate, inner_scale, saturating
 from hal.fixed.division import quotient
 from hal.fixed.fitting import Curve
-from hal.fixed.limbs import magnitude, rounded_to
+from hal.fixed.limbs import rounded_to
 from hal.fixed.mantissas import LN2, LOG_LIMIT, log_of, log_reach
+from hal.ops.ranges import magnitude
 from protocols.defaults import Fraction
 
 _GUARD = 2  # bits, in a logarithm that is to be the argument of a curve

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from hal import ops
-from hal.core import BOOL, Format, Value, apply_elementwise, assume, check, full, overload
+from hal.core import BOOL, Format, Value, apply_elementwise, assume, check, full, overload, probes
 from hal.core.encoding import shadow_of
+from hal.core.hazards import Cause
 from hal.core.value import Float
 from hal.fixed.curves import tails
 from hal.fixed.division import ratio_of
@@ -68,7 +69,9 @@ def as_fixed(x: Value) -> Value:
     context, scale = x.context, x.context.fraction_bits
 
     def operation(x: Value) -> Value:
-        result = fixed_point(x.data, scale, context.ring.bits - 2 - scale)[0]
+        result, is_beyond = fixed_point(x.data, scale, context.ring.bits - 2 - scale)
+        if context.settings.guard:
+            probes.mark(is_beyond ^ x.data.nan, Cause.OVERFLOW)
         return ops.encoded(result.within(context), scale=scale)
 
     return apply_elementwise(operation, np.positive, [x]) if x.format else x

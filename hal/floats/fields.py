@@ -27,7 +27,8 @@ from hal.core.encoding import to_secret
 from hal.core.formats import PLACES, WHOLE_BITS
 from hal.core.value import Float, uniform
 from hal.fixed.curves import tails
-from hal.fixed.limbs import magnitude, rounded_to
+from hal.fixed.limbs import rounded_to
+from hal.ops.ranges import magnitude
 from protocols.runtime import compact
 
 

@@ -11,8 +11,8 @@ from hal.ops.promotion import promote, wrap
 from hal.ops.routine import Compiled, LocalShares, Layout, Routine, as_float, block, reveal
 from hal.ops.shapes import index as _index
 from hal.ops.shapes import (
-    broadcast, broadcast_to, concatenate, flatten_to_front, moveaxis, pad, rearrange, reshape, stack, take,
-    transpose,
+    broadcast, broadcast_to, concatenate, flatten_to_front, moveaxis, pad, rearrange, reshape,
+    spread_or_reordered, stack, take, transpose,
 )  # fmt: skip
 
 Value.__add__ = Value.__radd__ = add

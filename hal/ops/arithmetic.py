@@ -1,5 +1,6 @@
 """Sums and products, in fixed point and in integers."""
 
+import functools
 import itertools
 import math
 from dataclasses import replace
@@ -18,7 +19,7 @@ from hal.core.encoding import (
     ring_constant,
     to_secret,
 )
-from hal.ops import infinity
+from hal.ops import infinity, ranges
 from hal.ops.comparison import equal, select
 from hal.ops.elementwise import elementwise
 from hal.ops.promotion import as_number, promote
@@ -46,11 +47,12 @@ def add(x: Value, y: Value) -> Value:
 @overloadable
 def add_numbers(x: Value, y: Value) -> Value:
     if infinities.of(x) or infinities.of(y):  # a sentinel absorbs a finite number
+        ranges.addends_with_sentinels(x, y)
         cases = itertools.chain(*infinity.meetings(x, y, np.add))
         total = add(check.unobserved(infinities.finite(x)), check.unobserved(infinities.finite(y)))
         return infinity.join(total, cases, infinities.of(x) + infinities.of(y))
     unrounded = _unrounded_sum(x, y) or _unrounded_sum(y, x)
-    x, y = aligned([x, y])
+    x, y = ranges.addends(*aligned([x, y]))
     bounds = x.bounds[0] + y.bounds[0], x.bounds[1] + y.bounds[1]
     total = secret(x.context, x.context.protocol.add(x.data, y.data), x.dtype, x.scale, bounds)
     return replace(total, unrounded=unrounded) if unrounded else total
@@ -80,8 +82,9 @@ def _unrounded_sum(x: Value, y: Value) -> Unrounded | None:
 @overloadable
 def subtract(x: Value, y: Value) -> Value:
     if infinities.of(x) or infinities.of(y):
+        ranges.addends_with_sentinels(x, y)
         return add(x, negate(y if y.is_constant else to_secret(y)))
-    x, y = aligned([x, y])
+    x, y = ranges.addends(*aligned([x, y]))
     bounds = x.bounds[0] - y.bounds[1], x.bounds[1] - y.bounds[0]
     return secret(x.context, x.context.protocol.subtract(x.data, y.data), x.dtype, x.scale, bounds)
 
@@ -114,7 +117,10 @@ def product(x: Value, y: Value) -> Value:
             sentinels = value.sentinels
     data = x.context.protocol.multiply(x.data, y.data)
     bounds = (max(low, 0) if x.data is y.data else low), high
-    return secret(x.context, data, x.dtype, x.scale + y.scale, bounds, sentinels)
+    result = secret(x.context, data, x.dtype, x.scale + y.scale, bounds, sentinels)
+    if not sentinels:
+        ranges.factors(x, y, 1, result, (-1, -1) if x.ndim else (None, None))
+    return result
 
 
 @overloadable
@@ -144,6 +150,14 @@ def _times_public(x: Value, factor: Value) -> Value:
     context = x.context
     if _is_constant(factor, 1) or _is_constant(factor, -1):
         return x if _is_constant(factor, 1) else -x
+    if not factor.fact(lambda real: bool(np.all(np.abs(real) <= 1)), False):
+        ranges.by_public(
+            x,
+            factor,
+            functools.partial(_gain, _too_large(factor)),
+            -1 if x.ndim else None,
+            context.settings.limit(x.scale),
+        )
     if x.sentinels or _too_large(factor).any():
         return _times_sentinels(x, factor)
     unrounded = None if context.settings.exact_truncation else x.unrounded
@@ -159,6 +173,11 @@ def _times_public(x: Value, factor: Value) -> Value:
         steps.append(unrounded.factor)
     combined = map_public(context, lambda *each: math.prod(each[1:]) * each[0], x.shape, *steps)
     return _times_factor(x, compact(combined) if isinstance(combined, np.ndarray) else combined, scale)
+
+
+def _gain(is_mask: np.ndarray, factor: np.ndarray, columns: int) -> np.ndarray:
+    sizes = np.where(is_mask, 0, np.nan_to_num(np.abs(compact(factor))))
+    return np.broadcast_to(sizes.reshape(-1, sizes.shape[-1]).max(0) if columns > 1 else sizes.max(), columns)
 
 
 def _has_a_factor(x: Value, unrounded: Unrounded) -> bool:

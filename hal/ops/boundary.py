@@ -10,6 +10,7 @@ import numpy as np
 
 from hal.core import (
     BOOL,
+    INDEX,
     REAL,
     Context,
     Settings,
@@ -23,6 +24,7 @@ from hal.core import (
 from hal.core.context import TOO_WIDE
 from hal.core.formats import number
 from hal.core.value import ring_bounds
+from hal.ops.evidence import error_bits
 from hal.ops.promotion import wrap
 from hal.ops.routine import (
     Compiled,
@@ -32,13 +34,16 @@ from hal.ops.routine import (
     as_float,
     by_field,
     export,
+    fingerprint_layout,
     packed,
     revealed,
     unpacked,
+    withheld,
 )
 from protocols.errors import UnsupportedError
 from protocols.interface import Secret
-from protocols.runtime import Tensor
+from protocols.ranges import RangeTest
+from protocols.runtime import Shape, Tensor
 
 Layouts = tuple[Layout, ...]
 _cached = functools.lru_cache(32)
@@ -132,19 +137,65 @@ def _with_own_sentinels(context: Context, x: Secret, layout: Layout, saved: Save
 
 
 @_cached
-def splitting(settings: Settings, layouts: Layouts) -> Compiled:
-    """Gives each party a fresh additive share of each value, encoded as an input is."""
-    routine = Routine(settings, layouts)
-    # Whoever is given all the shares must learn no more than from a reveal.
-    words = map(packed, routine.arguments)
-    values = [to_secret(wrap(x), settings.fraction_bits * (x.dtype == REAL)) for x in words]
-    return routine.finish_with([[routine.context.protocol.additive_shares(x.data)] for x in values], layouts)
+def testing(settings: Settings, tests: tuple[tuple[Layout, int, bytes, Shape, int], ...]) -> Compiled:
+    """Gives the fingerprints of tests that a run has left for later."""
+    routine = Routine(settings, [layout for layout, *_ in tests])
+    fingerprints = routine.context.protocol.excess(
+        [
+            RangeTest(x.data, stride, np.frombuffer(exponents, int).reshape(shape), width)
+            for x, (_, stride, exponents, shape, width) in zip(routine.arguments, tests)
+        ]
+    )
+    return routine.finish(
+        [secret(routine.context, fingerprints, BOOL)], [fingerprint_layout(fingerprints.shape[0])]
+    )
 
 
 @_cached
-def revealing(settings: Settings, layouts: Layouts, receivers: tuple[int, ...]) -> Compiled:
+def judging(settings: Settings, rows: int, pairs: int, count: int) -> Compiled:
+    """Takes fingerprints, pairs of their rows, and which pairs count for each of some bits. Gives the bits."""
+    routine = Routine(
+        settings, [fingerprint_layout(rows), Layout((pairs, 2), INDEX), Layout((count, pairs), BOOL)]
+    )
+    return routine.finish([to_secret(error_bits(*routine.arguments))], [bits_layout(count)])
+
+
+def bits_layout(count: int) -> Layout:
+    return Layout((count,), BOOL, True)
+
+
+@_cached
+def splitting(settings: Settings, layouts: Layouts, bits: tuple[int | None, ...] = ()) -> Compiled:
+    """Gives each party a fresh additive share of each value, encoded as an input is.
+
+    With `bits`, the last value is an array of error bits, and each other one may have a place in it.
+    """
     routine = Routine(settings, layouts)
-    arrays = [revealed(x, receivers) if x.is_secret else x.data for x in routine.arguments]
+    # Whoever is given all the shares must learn no more than from a reveal.
+    words = [
+        to_secret(wrap(x), settings.fraction_bits * (x.dtype == REAL)) for x in map(packed, routine.arguments)
+    ]
+    for i, place in enumerate(bits):
+        words[i] = (
+            words[i] if place is None else to_secret(withheld(words[i], words[-1][place]), words[i].scale)
+        )
+    return routine.finish_with([[routine.context.protocol.additive_shares(x.data)] for x in words], layouts)
+
+
+@_cached
+def revealing(
+    settings: Settings, layouts: Layouts, receivers: tuple[int, ...], guarded: bool = False
+) -> Compiled:
+    """If it is `guarded`, the last value is an error bit, which zeroes the others."""
+    routine = Routine(settings, layouts)
+    arrays = [
+        revealed(
+            x, receivers, routine.arguments[-1][0] if guarded and x is not routine.arguments[-1] else None
+        )
+        if x.is_secret
+        else x.data
+        for x in routine.arguments
+    ]
     return routine.finish_with([[array] for array in arrays], layouts)
 
 

@@ -59,6 +59,7 @@ class Closure:
             predicate=inside.get(outer.predicate),
             tile_bytes=outer.tile_bytes,
         )
+        context.recording.guard.depth = outer.recording.guard.depth
         context.graph.source, context.recording.parameters = outer.graph.source, outer.recording.parameters
         values = [
             inside[x].within(context) if x in inside else public(context, x.data, x.dtype)

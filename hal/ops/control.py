@@ -11,6 +11,7 @@ import numpy as np
 
 from hal.core import Context
 from hal.core.value import BOOL, Value, full_bounds, public, ring_bounds, within
+from hal.ops import evidence
 from hal.ops.closures import Closure, as_it_is, covering, ready
 from hal.ops.routine import Compiled, Layout, LocalShares, Offline, block, export
 from protocols.runtime import Conversation, Material, PartyContext, Round, frame_sizes, traffic
@@ -70,6 +71,8 @@ def _record_loop(
         after, outputs = body(routine.context, invariants, before, list(rest))
         needed = list(map(planned, map(_next_layout, carry, before, after)))
         if needed == layouts:
+            if routine.context.recording.guard.cleared:  # the next step reveals something of this one's carry
+                evidence.require_sound(routine.context)
             results = [*itertools.compress(after, layouts), *outputs]
             return routine.finish(results, [*varying, *map(planned, map(as_it_is, outputs))]), layouts
         layouts = needed
@@ -126,7 +129,7 @@ def repeat(
 
         def prepare(own: list[LocalShares]) -> Conversation:
             materials.append((yield from step.prepare(party, own)))
-            return step.by_result(materials[-1].results)
+            return step.by_result(materials[-1].results)[: len(step.layouts)]
 
         return materials, (yield from converse(party, masks, prepare))
 
@@ -145,7 +148,9 @@ def repeat(
     if is_prepared:
         offline = Offline(ahead, functools.partial(rehearse, True), _masks_ahead(context, step))
     layouts_after = [*step.layouts[:width], *joined]
-    results = iter(block(context, online, operands, layouts_after, rehearse, memory, estimated, offline))
+    results = iter(
+        block(context, online, operands, layouts_after, rehearse, memory, estimated, offline, [step])
+    )
     return [next(results) if layout else x for x, layout in zip(carry, settled)], list(results)
 
 
@@ -204,4 +209,5 @@ def switch(index: Value, branches: Sequence[Branch], operands: Values) -> Values
         dearest.rehearse,
         lambda: max(x.memory() for x in programs),
         estimated,
+        routines=compiled,
     )

@@ -47,7 +47,9 @@ def join(rest: Value, cases: Iterable[Case], known: Iterable[float]) -> Value:
                 (broadcast_to(mark, rest.shape), number)
             )
     places = {code: anywhere(rest, (mark for mark, _ in group)) for code, group in grouped.items()}
-    data = to_secret(select(anywhere(rest, places.values()), 0.0, rest), rest.scale).data
+    covered, guard = anywhere(rest, places.values()), context.recording.guard
+    guard.marks = [mark._replace(where=mark.where & ~covered) for mark in guard.marks]
+    data = to_secret(select(covered, 0.0, rest), rest.scale).data
     for code in filter(None, places):
         bit = protocol.convert(to_secret(places[code]).data)
         data = protocol.add(data, protocol.multiply(bit, ring_constant(context, code, rest.shape)))

@@ -18,10 +18,12 @@ from hal.core import (
     secret,
     to_secret,
 )
-from hal.ops import infinity
+from hal.core.encoding import natural_scale
+from hal.ops import infinity, ranges
 from hal.ops.arithmetic import product_bounds, rounded
 from hal.ops.comparison import equal
 from hal.ops.promotion import as_number, promote
+from hal.ops.shapes import broadcast_to, pad, reshape, transpose
 from protocols.runtime import Shape
 
 _SMALL_MATRIX = -4  # a public matrix whose entries are all below 2 to this power gets more fraction bits
@@ -32,8 +34,12 @@ def add_up(
     x: Value, function: Callable[..., np.ndarray], shape: Shape, terms: int, publics: Sequence[Any] = ()
 ) -> Value:
     """A function of ring arrays that adds at most `terms` elements of x into each element."""
+    x = ranges.terms(x, terms)
     if x.sentinels:
-        return infinity.through_sum(lambda part: add_up(to_secret(part), function, shape, terms, publics), x)
+        with x.context.recording.guard.nested():
+            return infinity.through_sum(
+                lambda part: add_up(to_secret(part), function, shape, terms, publics), x
+            )
     data = x.context.protocol.linear(function, shape, [x.data], publics)
     return secret(x.context, data, x.dtype, x.scale, product_bounds(x.bounds, (0, terms)))
 
@@ -94,13 +100,62 @@ def matrix_scale(x: Value) -> int | None:
     return x.fact(lambda a: bits + min(max(0, _SMALL_MATRIX - math.frexp(np.abs(a).max())[1]), most), None)
 
 
+def _guard_by_public(x: Value, y: Value) -> None:
+    """A public matrix says how far each place of the other's inner axis may go."""
+    hidden, matrix, axis, inner = (x, y, 2, 1) if x.is_secret else (y, x, 1, 2)
+    scale = matrix_scale(matrix) or natural_scale(matrix)
+    largest = x.context.settings.largest_finite(scale)
+
+    def gain(array: np.ndarray, buckets: int) -> np.ndarray:
+        sizes = np.moveaxis(np.abs(array), inner, 0).reshape(array.shape[inner], -1)
+        sizes = np.ceil(np.ldexp(np.where(sizes <= largest, sizes, 0), scale))
+        whole = sizes.sum(0).max(keepdims=True)
+        # Half of the range goes by the largest sum, and half in equal parts to the places.
+        return whole if buckets == 1 else 2 * np.minimum(whole, buckets * sizes.max(1))
+
+    ranges.by_public(hidden, matrix, gain, axis, x.context.settings.limit(hidden.scale + scale))
+
+
+def _running_totals(x: Value, y: Value, blocks: int) -> Value:
+    """[block, batch, m, n]: the product, as far as the end of each block of the inner axis."""
+    context, shape = x.context, x.context.ring.matmul_shape(x.shape, y.shape)
+    length = -(-x.shape[2] // blocks)
+
+    def in_blocks(z: Value) -> Value:
+        """From [batch, inner, outer]."""
+        z = pad(
+            broadcast_to(z, (shape[0], *z.shape[1:])),
+            0,
+            [(0, 0, 0), (0, blocks * length - z.shape[1], 0), (0, 0, 0)],
+        )
+        return reshape(z, (shape[0] * blocks, length, z.shape[2]))
+
+    parts = context.protocol.contract(
+        transpose(in_blocks(transpose(x, [0, 2, 1])), [0, 2, 1]).data, in_blocks(y).data
+    )
+    totals = context.protocol.linear(
+        lambda array: context.ring.cumsum(array.reshape(shape[0], blocks, *shape[1:]).swapaxes(0, 1), 0),
+        (blocks, *shape),
+        [parts],
+    )
+    return secret(context, totals, x.dtype, x.scale + y.scale)
+
+
 @modelled(np.matmul, adds=True)
 def _matmul(x: Value, y: Value) -> Value:
-    context = x.context
+    context, are_secret = x.context, x.is_secret and y.is_secret
+    if not are_secret:
+        _guard_by_public(x, y)
     x, y = to_secret(x, matrix_scale(x)), to_secret(y, matrix_scale(y))
-    data = context.protocol.contract(x.data, y.data)
     bounds = product_bounds(product_bounds(x.bounds, y.bounds), (0, x.shape[2]))
-    return secret(context, data, x.dtype, x.scale + y.scale, bounds)
+    if are_secret and (blocks := ranges.block_count(x, y)) > 1:
+        totals = _running_totals(x, y, blocks)
+        ranges.factors(x, y, -(-x.shape[2] // blocks), totals, is_partial=True)
+        return secret(context, totals[-1].data, x.dtype, totals.scale, bounds)
+    result = secret(context, context.protocol.contract(x.data, y.data), x.dtype, x.scale + y.scale, bounds)
+    if are_secret:
+        ranges.factors(x, y, x.shape[2], result, (2, 1))
+    return result
 
 
 @modelled(np.matmul)
@@ -110,6 +165,10 @@ def _matmul_of_sentinels(x: Value, y: Value) -> Value:
     def meet(left: Value, right: Value) -> Value:
         return ~equal(_matmul(as_number(left, INDEX), as_number(right, INDEX)), 0)
 
+    if x.is_secret and y.is_secret:
+        ranges.factors(ranges.finite(x), ranges.finite(y), x.shape[2], None, (2, 1))
+    else:
+        _guard_by_public(x, y)
     cases = []
     for sign in (1, -1):
         cases += [

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hal.core import apply_elementwise, overloadable, ring_constant
+from hal.core import apply_elementwise, overloadable, probes, ring_constant
+from hal.core.hazards import Cause
 from hal.core.value import BOOL, INDEX, REAL, Value, full_bounds, public, secret, within
 
 
@@ -25,6 +26,19 @@ def _wrapped(x: Value) -> Value:
     return secret(context, data, x.dtype)
 
 
+def _require_encodable(x: Value) -> None:
+    context, limit = x.context, x.context.settings.limit(0)
+    if x.size and not within(x.bounds, (-limit, limit)):
+        probes.require_below(x, limit.bit_length() - 2)
+    if x.bounds[1] >> (
+        context.ring.bits - 1
+    ):  # the largest unsigned words would pass for small negative ones
+        top = context.protocol.signs(x.data, [context.ring.zeros(())], context.ring.bits)
+        probes.mark(
+            secret(context, context.protocol.move(lambda a: a[0, ...], x.shape, [top]), BOOL), Cause.OVERFLOW
+        )
+
+
 @overloadable
 def as_number(x: Value, dtype: np.dtype) -> Value:
     """A boolean or an integer, as an integer or a real number."""
@@ -33,6 +47,8 @@ def as_number(x: Value, dtype: np.dtype) -> Value:
         if x.dtype == BOOL:
             return secret(x.context, x.context.protocol.convert(x.data), dtype, bounds=(0, 1))
         x = wrap(x) if dtype == REAL or dtype.itemsize > x.dtype.itemsize else x
+        if dtype == REAL and probes.is_tested(x):
+            _require_encodable(x)
         return secret(x.context, x.data, dtype, bounds=x.bounds)
 
     if dtype == x.dtype:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hal.core import (
     BOOL,
     INDEX,
@@ -31,9 +33,23 @@ from hal.core.value import (
     secret,
     within,
 )
+from hal.ops import evidence
 from hal.ops.arithmetic import rescale
+from hal.ops.comparison import select
+from hal.ops.evidence import Findings
 from hal.ops.promotion import wrap
-from protocols.runtime import Conversation, Group, Material, PartyContext, Program, Round, Shape, Tensor
+from protocols.ring.fingerprints import BITS
+from protocols.runtime import (
+    Conversation,
+    Group,
+    Material,
+    PartyContext,
+    Program,
+    Round,
+    Shape,
+    Tensor,
+    time_of,
+)
 
 # One party's arrays for one value, with None for each that it does not hold.
 LocalShares = Sequence[Any]
@@ -207,9 +223,26 @@ class Routine:
         self._tensors.append([self.context.graph.argument(shape, holders)])
         return self._tensors[-1][0]
 
-    def finish(self, results: Sequence[Value], layouts: Sequence[Layout] | None = None) -> "Compiled":
+    def finish(
+        self, results: Sequence[Value], layouts: Sequence[Layout] | None = None, may_wait: bool = False
+    ) -> "Compiled":
+        """With the evidence of every hazard that has been reached. If tests `may_wait`, none costs a round."""
         layouts = list(map(Layout.of, results)) if layouts is None else layouts
-        return self.finish_with(list(map(export, results, layouts)), layouts)
+        tensors, context = list(map(export, results, layouts)), self.context
+        guard, graph = context.recording.guard, context.graph
+        is_opened = guard.cleared & (1 << guard.arguments) - 1
+        if not (hazards := guard.among(guard.reached)):
+            return self.finish_with(tensors, layouts)._replace(opens=is_opened)
+        end = max(map(time_of, [0, *itertools.chain(*tensors), *graph.checks])) if may_wait else None
+        findings, fingerprints = evidence.gather(context, hazards, end)
+        waiting = [
+            Value(context, test.x, REAL, context.fraction_bits, ring_bounds(context.settings))
+            for test in findings.late
+        ]
+        kept = [fingerprint_layout(findings.early_rows), *map(Layout.of, waiting)]
+        compiled = self.finish_with([*tensors, *map(export, [fingerprints, *waiting], kept)], layouts)
+        late = [test._replace(x=layout) for test, layout in zip(findings.late, kept[1:])]
+        return compiled._replace(findings=replace(findings, late=late), opens=is_opened)
 
     def finish_with(self, tensors: Sequence[Sequence[Any]], layouts: Sequence[Layout]) -> "Compiled":
         chain = itertools.chain.from_iterable
@@ -217,10 +250,18 @@ class Routine:
         return Compiled(program, layouts, list(map(len, tensors)))
 
 
+def fingerprint_layout(rows: int) -> Layout:
+    return Layout((rows, BITS), BOOL, True)
+
+
 class Compiled(NamedTuple):
     program: Program
     layouts: Sequence[Layout]  # of its results
     array_counts: Sequence[int]
+    findings: Findings | None = None  # if so, fingerprints and the values of late tests follow the results
+    opens: int = 0  # the set of arguments that it reveals something of, which must be sound
+    depends: Sequence[int] = ()  # of a run: for each result, the set of hazards behind it
+    undefined: Sequence[int] = ()  # of a run: the results that may be NaN. Its last ones say where
 
     def prepare(self, party: PartyContext, arguments: Sequence[LocalShares]) -> Conversation:
         """From the arguments' masks. Returns this party's `Material`."""
@@ -234,7 +275,13 @@ class Compiled(NamedTuple):
         flat = (
             yield from program.resume(party, arrays, material) if material else program.replay(party, arrays)
         )
-        return self.by_result(flat)
+        results = self.by_result(flat)
+        if self.findings:
+            results, ([own], *late) = results[: len(self.layouts)], results[len(self.layouts) :]
+            # Every replay has a key of its own, so the sum of their fingerprints is one too.
+            [[before], *_] = party.evidence.get(self.findings, [[False]])
+            party.evidence[self.findings] = [[own if own is None else own ^ before], *late]
+        return results
 
     def by_result(self, arrays: Sequence[Any]) -> list[LocalShares]:
         return _regroup(arrays, self.array_counts)
@@ -258,6 +305,7 @@ def block(
     memory: Callable[[], int],
     estimated: bool = False,
     offline: Offline | None = None,
+    routines: Sequence[Compiled] = (),
 ) -> list[Value]:
     """Work whose control flow depends on public values at run time, such as a loop.
 
@@ -265,7 +313,12 @@ def block(
     compiled routines, the same ones at all parties, and returns its shares of each result. `rehearse` gives
     the messages for `cost`; if they are only typical ones, the cost is `estimated`. `memory` gives the bytes
     that a party needs for it. With an `offline` part, `converse` is also given that part's material.
+    The guard follows the `routines`.
     """
+    if any(each.opens for each in routines):
+        evidence.require_sound(context)
+    all_findings, count = [each.findings for each in routines if each.findings], len(results)
+    results = [*results, *(fingerprint_layout(each.rows) for each in all_findings)]
     tensors = [export(value, layout) for value, layout in operands]
     counts, holders = list(map(len, tensors)), [layout.holders(context) for layout in results]
 
@@ -274,7 +327,8 @@ def block(
 
     def online(party: PartyContext, *own: Any) -> Conversation:
         all_shares = yield from converse(party, _regroup(own, counts), *own[len(arrays) :])
-        return [array for shares in all_shares for array in shares]
+        found = [party.evidence.pop(x, [[np.zeros((x.rows, BITS), BOOL)]])[0] for x in all_findings]
+        return [array for shares in (*all_shares, *found) for array in shares]
 
     def ahead(party: PartyContext, *own: Any) -> Conversation:
         assert offline
@@ -285,25 +339,35 @@ def block(
     if offline:
         are_masks = [flag for _, layout in operands for flag in layout.masks(context)]
         masks = [x if is_mask else None for x, is_mask in zip(arrays, are_masks)]
-        made = [((), graph.everyone), *wanted]
+        made = [((), graph.everyone), *wanted[: len(offline.gives)]]
         material, *early = graph.block(ahead, masks, made, offline.rehearse, lambda: 0, estimated, True)
         late = graph.block(online, [*arrays, material], wanted, rehearse, memory, estimated)
-        flat = [x if is_known else y for x, y, is_known in zip(early, late, offline.gives)]
+        flat = [x if is_known else y for x, y, is_known in zip(early, late, offline.gives)] + late[
+            len(early) :
+        ]
     else:
         flat = graph.block(online, arrays, wanted, rehearse, memory, estimated)
-    return [restore(context, *each) for each in zip(results, _regroup(flat, list(map(len, holders))))]
+    values = [restore(context, *each) for each in zip(results, _regroup(flat, list(map(len, holders))))]
+    for findings, fingerprints in zip(all_findings, values[count:]):
+        evidence.adopt(context, findings, fingerprints)
+    return values[:count]
 
 
-def revealed(x: Value, receivers: Sequence[int]) -> Tensor:
+def withheld(word: Value, error_bit: Value | None) -> Value:
+    """Zeros, if the bit is set."""
+    return word if error_bit is None else select(error_bit, word.dtype.type(0), check.unobserved(word))
+
+
+def revealed(x: Value, receivers: Sequence[int], error_bit: Value | None = None) -> Tensor:
     """x in the clear at the receivers, as an array of its dtype."""
-    context, settings = x.context, x.context.settings
+    context, settings, word = x.context, x.context.settings, withheld(packed(x), error_bit)
     if form := x.format:
-        pattern = context.protocol.reveal(packed(x).data, receivers, form.width)
+        pattern = context.protocol.reveal(word.data, receivers, form.width)
         return context.graph.local(
             lambda bits: form.from_pattern(context.ring.low_word(bits)), x.shape, pattern
         )
     width = 8 * x.dtype.itemsize if x.is_integer else x.data.ring.bits
-    elements = context.protocol.reveal(x.data, receivers, width)
+    elements = context.protocol.reveal(word.data, receivers, width)
     return context.graph.local(decode, x.shape, settings, elements, x.dtype, x.scale, x.sentinels)
 
 

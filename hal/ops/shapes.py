@@ -40,23 +40,32 @@ def rearrange(function: Callable[..., Any], *values: Value, publics: Sequence[Va
     )
 
 
-def _view(x: Value, function: Any) -> Value:
-    """For one that copies nothing, and so takes no memory."""
+def _view(function: Any) -> Any:
+    """Marks a move that copies nothing, and so takes no memory."""
     function.is_view = True
-    return rearrange(function, x)
+    return function
+
+
+def spread_or_reordered(x: Value, function: Any) -> Value:
+    """For one that keeps every element, so that the guard may test x in place of the result."""
+    result = rearrange(function, x)
+    if x.is_secret and result.size:
+        result.notes.source = x, function
+    return result
 
 
 def index(x: Value, place: Any) -> Value:
     is_basic = all(isinstance(each, slice | int) for each in (place if isinstance(place, tuple) else [place]))
-    return _view(x, lambda array: array[place]) if is_basic else rearrange(lambda array: array[place], x)
+    return rearrange(_view(lambda array: array[place]) if is_basic else lambda array: array[place], x)
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
-    return x if tuple(shape) == x.shape else rearrange(lambda array: array.reshape(shape), x)
+    return x if tuple(shape) == x.shape else spread_or_reordered(x, lambda array: array.reshape(shape))
 
 
 def transpose(x: Value, axes: Sequence[int]) -> Value:
-    return x if tuple(axes) == tuple(range(x.ndim)) else _view(x, lambda array: array.transpose(axes))
+    is_same = tuple(axes) == tuple(range(x.ndim))
+    return x if is_same else spread_or_reordered(x, _view(lambda array: array.transpose(axes)))
 
 
 def moveaxis(x: Value, source: int, destination: int) -> Value:
@@ -74,7 +83,9 @@ def flatten_to_front(x: Value, axes: Sequence[int]) -> Value:
 
 
 def broadcast_to(x: Value, shape: Shape) -> Value:
-    return x if shape == x.shape else _view(x, lambda array: np.broadcast_to(array, shape))
+    return (
+        x if shape == x.shape else spread_or_reordered(x, _view(lambda array: np.broadcast_to(array, shape)))
+    )
 
 
 def broadcast(*values: Value) -> list[Value]:

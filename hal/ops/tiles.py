@@ -73,6 +73,7 @@ class Tiles:
             self._rehearse,
             self.memory,
             estimated,
+            routines=self._steps,
         )
 
     def _step(self, index: int) -> Compiled:

@@ -17,7 +17,7 @@ import numpy as np
 from hal import ops
 from hal.core import check, either, evaluate_public, modelled, overloadable, to_secret
 from hal.core.value import BOOL, INDEX, Value, assume, full_bounds, public, secret, within
-from hal.ops import infinity
+from hal.ops import infinity, ranges
 from hal.ops.arithmetic import product_bounds
 from hal.ordering.sorting import Ordering, sorting_seconds
 from protocols.costs import Costs
@@ -191,7 +191,7 @@ def sum_rows(updates: Value, index: Value, *, offsets: np.ndarray, rows: int, di
 
     A window is within the table, or else starts at `rows` and is dropped.
     """
-    updates, index = to_secret(updates), to_secret(index)
+    updates, index = ranges.terms(to_secret(updates), 1 if distinct else updates.shape[1]), to_secret(index)
     if updates.sentinels and not distinct:
         add_up = functools.partial(sum_rows, offsets=offsets, rows=rows, distinct=False)
         return infinity.through_sum(lambda part: add_up(part, index), updates)

@@ -14,6 +14,7 @@ import numpy as np
 
 from hal import ops
 from hal.core import Value, check, either, modelled, overloadable, secret, to_secret
+from hal.ops import ranges
 from hal.ops.arithmetic import product_bounds
 from hal.ordering.keys import carried
 from hal.ordering.sorting import Ordering
@@ -90,6 +91,6 @@ def _totals_reference(ends: np.ndarray, x: np.ndarray, count: int) -> np.ndarray
 @overloadable
 def run_totals(ends: Value, x: Value, *, count: int) -> Value:
     """Of the first `count` runs. Past the last run, a total is anything at all."""
-    x = to_secret(x)
+    x = ranges.terms(to_secret(x), ends.size)
     totals = _linear(_differences, partitioned(ends, _linear(_running_sums, x))[:count])
     return secret(x.context, totals.data, x.dtype, x.scale, product_bounds(x.bounds, (0, ends.size)))

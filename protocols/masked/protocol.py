@@ -14,7 +14,7 @@ from protocols.costs import Cost, Costs, Network
 from protocols.defaults import Fraction, Polynomials, Shuffle
 from protocols.differences import Differences, Words
 from protocols.interface import ArrayFunction, Roles
-from protocols.masked import boundary, form, keys, lookup, products, trees
+from protocols.masked import boundary, form, keys, lookup, products, ranges, trees
 from protocols.masked.dealt import Dealt
 from protocols.masked.evaluation import evaluate
 from protocols.masked.form import Form, Term
@@ -23,6 +23,7 @@ from protocols.masked.parties import Parties
 from protocols.masked.reserved import Reserved
 from protocols.masked.secret import Hidden
 from protocols.masked.shuffle import shuffle
+from protocols.ranges import RangeTest
 from protocols.ring import BIT, IntegerRing, Ring
 from protocols.runtime import Data, Graph, Group, Shape, Tensor
 
@@ -181,6 +182,13 @@ class Masked(Differences[Hidden]):
         below = Hidden(keys.signs(self.parties, self.ring, lowered, r, range(width + 2)))
         is_within = self.add(self._at(below, np.s_[:width]), self._at(below, np.s_[width:]))
         return self._counted(self._plus(is_within, BIT.constant(1)))
+
+    def excess(self, tests: Sequence[RangeTest]) -> Hidden:
+        return Hidden(ranges.excess(self.parties, self.ring, tests))
+
+    def excess_time(self, x: Hidden, width: int) -> int:
+        is_clean = not x.cost(width)
+        return max(x.clean(width).time, not self.graph.is_ahead()) if is_clean else x.opening_time
 
     def all(self, bits: Hidden) -> Hidden:
         parties, (count, *rest) = self.parties, bits.shape

@@ -45,6 +45,11 @@ class Hidden(Secret, Descendant):
     def own_cost(self, width: int) -> int:
         return 0 if width <= self._best_bits else self.size * (width - self.form.clean_bits)
 
+    @property
+    def opening_time(self) -> int:
+        """By when it would be clean. In the first round, what must be dealt for that is still on its way."""
+        return max(self.form.time, bool(self.form.terms)) + 1
+
     def simplest_by(self, time: int) -> Form:
         """The clean form if it is already paid for and no later than `time`; else the earliest."""
         if self.form.time < time and not self.form.is_clean and not self.cost(self.ring.bits):

@@ -83,6 +83,16 @@ high = _limb(64)
 
 
 @intrinsic
+def word(_: Any, x: Any) -> Any:
+    """The low 64 bits of an element of either ring."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return builder.trunc(_to_integer(builder, arguments[0]), WORD)
+
+    return types.uint64(x), generate
+
+
+@intrinsic
 def zero_of(_: Any, array: Any) -> Any:
     """The zero of an array's element type."""
 

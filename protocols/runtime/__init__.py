@@ -4,7 +4,7 @@ from protocols.runtime.executor import Material, Program
 from protocols.runtime.graph import (
     Block, Data, Graph, Local, Parameter, Send, Shape, Source, Tensor, collector_paused, compact, time_of,
 )  # fmt: skip
-from protocols.runtime.overlap import alternate_rounds, alternately
+from protocols.runtime.overlap import alternate_rounds, alternately, side_by_side
 from protocols.runtime.parameters import Parameters
 from protocols.runtime.schedule import Round, frame_sizes, traffic
 from protocols.runtime.streams import KEY_BYTES, Group, Streams, key_groups

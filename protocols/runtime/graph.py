@@ -182,6 +182,7 @@ class Graph:
         self.tensors: list[Tensor] = []
         self.observer_alone, self.shadows = frozenset({party_count}), 0  # and how many tensors it alone has
         self.checks: list[Tensor] = []
+        self.hastened: dict[Tensor, int] = {}
         self.folded = hashlib.sha256()  # of constants that hosts might work out differently
         self.source = Source()
         self.lead = 0  # rounds by which preprocessing runs early, so that parties work on it while they wait
@@ -247,6 +248,10 @@ class Graph:
         if isinstance(tensor, Tensor) and not isinstance(tensor, Parameter):
             self.checks.append(tensor)
             self._checked_by = max(self._checked_by, tensor.time)
+
+    def hasten(self, tensor: Tensor, time: int) -> None:
+        """If it is needed at all, it is worked out by then, so that its large operands need not wait for it."""
+        self.hastened[tensor] = time
 
     def send(
         self, ring: Ring, payload: Data, sender: int, receiver: int, width: int, purpose: Purpose

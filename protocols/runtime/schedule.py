@@ -71,6 +71,8 @@ def schedule(graph: Graph, results: Sequence[Any]) -> list[Step]:
         due = deadlines.pop(tensor, None)
         if due is None or isinstance(tensor, Argument):
             continue
+        if tensor in graph.hastened:
+            due = {party: min(time, graph.hastened[tensor]) for party, time in due.items()}
         if isinstance(tensor, Each):
             for party, time in due.items():
                 need(tensor.parts[party], party, time, tensor)

@@ -23,8 +23,8 @@ _COUNTERS = 1 << 8 * _BLOCK_BYTES
 
 
 def key_groups(party_count: int) -> list[Group]:
-    """The groups that hold a key: each party alone, every pair, and all but any one."""
-    sizes = sorted({1, 2, party_count - 1})
+    """The groups that hold a key: each party alone, every pair, all but any one, and all."""
+    sizes = sorted({1, 2, party_count - 1, party_count})
     return [frozenset(group) for size in sizes for group in itertools.combinations(range(party_count), size)]
 
 

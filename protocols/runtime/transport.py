@@ -55,6 +55,7 @@ class PartyContext:
     taps: Mapping[int, deque[Any]] = field(default_factory=dict)
     kept: Mapping[str, Any] = field(default_factory=dict)  # from the protocol's set-up step
     parameters: Sequence[Any] = ()  # the values of this run's, by index
+    evidence: dict[Any, list[Any]] = field(default_factory=dict)  # what each guarded program has left so far
 
 
 @dataclass(frozen=True)

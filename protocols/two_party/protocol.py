@@ -14,13 +14,15 @@ from protocols.costs import Cost, Costs, Network, price
 from protocols.defaults import Fraction, Polynomials, Shuffle
 from protocols.differences import Differences, Words
 from protocols.interface import ArrayFunction, Roles, Secret
+from protocols.ranges import RangeTest
 from protocols.ring import BIT, IntegerRing, Ring
-from protocols.runtime import Data, Graph, Shape, Tensor
-from protocols.two_party import garbling, lookup, set_up, shuffle
+from protocols.runtime import Data, Graph, Shape, Tensor, time_of
+from protocols.two_party import garbling, lookup, ranges, set_up, shuffle
 from protocols.two_party.pair import PARTIES, Pair
 from protocols.two_party.products import Products
 from protocols.two_party.selection import Selection
 
+_TRANSFER_ROUNDS = 2  # before the first silent transfer is ready
 _WIDEST_AND = 64  # inputs of one circuit
 _PRODUCT_WORDS, _SELECTION_WORDS = 64, 3  # what one of each sends, where there are few
 
@@ -166,6 +168,12 @@ class TwoParty(Differences[Shares]):
                 ring, local(lambda b, c: ring.subtract(b, ring.add(c, c)), bit.shape, own, both), bit=bit
             )
         return bit.as_integer
+
+    def excess(self, tests: Sequence[RangeTest]) -> Shares:
+        return Shares(BIT, ranges.excess(self._selection, tests, [self._words(test.x) for test in tests]))
+
+    def excess_time(self, x: Shares, width: int) -> int:
+        return max(time_of(x.data), 0 if self.graph.is_ahead() else _TRANSFER_ROUNDS) + 1
 
     def all(self, bits: Shares) -> Shares:
         count, *rest = bits.shape

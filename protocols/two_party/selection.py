@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from protocols.crypto.pads import Elements
-from protocols.ring import BIT, IntegerRing, Ring, planes_to_bits
+from protocols.ring import BIT, Ring, planes_to_bits
 from protocols.runtime import Data, Tensor
 from protocols.two_party.pair import PARTIES, Pair
 from protocols.two_party.transfers import Transfers
@@ -32,7 +32,7 @@ class Selection:
 
         def times(x: np.ndarray, bit: np.ndarray) -> np.ndarray:
             bit = bit.reshape(bits.shape + (1,) * len(tail))
-            return ring.multiply(x, ring.from_integers(bit) if isinstance(ring, IntegerRing) else bit)
+            return np.where(bit, x, ring.zeros(())) if ring is not BIT else x & bit
 
         # The bit is flip + (1 - 2 flip) choice, and the transfer shares the choice times the value.
         def of_sender(values: np.ndarray, base: np.ndarray, flip: np.ndarray) -> np.ndarray:

@@ -41,7 +41,15 @@ class Settings:
             raise ConfigError(f"`{key}` is no keyword here: the cluster definition says who takes part")
         protocol = _PROTOCOLS.get(self.protocol, "masked")
         precision = {"fraction_bits": self.fraction_bits} if self.fraction_bits else {}
-        return {"protocol": protocol, "numbers": "fixed", "ring": _RINGS[self.field], **precision, **extra}
+        guard = {"guard": "spu"} if extra.get("guard") in (None, True) else {}
+        return {
+            "protocol": protocol,
+            "numbers": "fixed",
+            "ring": _RINGS[self.field],
+            **precision,
+            **extra,
+            **guard,
+        }
 
     def simulated_roles(
         self, names: Sequence[str], helper: str | None, options: Mapping[str, Any]

@@ -21,10 +21,15 @@ Courier = Callable[[str, str, bytes], bytes]
 _Result = TypeVar("_Result")
 
 
-def _forgiving(*result: Any) -> None:
-    """SPU's programs may divide by zero in rows that they discard later, so a fault only warns."""
+def _forgiving(shadow: Any, actual: Any, settings: hal.Settings, source: Any) -> None:
+    """SPU's programs may leave a domain in rows that they discard later, so the check only warns.
+
+    It leaves overflows and zero divisors to the guard, as real parties do.
+    """
     try:
-        hal.check.verdict(*result)
+        hal.check.verdict(
+            hal.check.beyond_the_guard(shadow) if settings.guard else shadow, actual, settings, source
+        )
     except RangeError as error:
         warnings.warn(f"part of a result is meaningless: {error}", PrecisionWarning, stacklevel=1)
 
@@ -115,11 +120,15 @@ class RealUnit:
         return self.session.run(function, *operands) if self.session else jax.eval_shape(function, *operands)
 
     def reveal(self, value: Any, to: str | None = None) -> Any:
-        opened = self.session.reveal(value, to=to) if self.session and to not in self._outsiders else None
+        opened: Any = None
+        if self.session and to not in self._outsiders:
+            opened = _caught(self.session.reveal, value, to)
         for outsider in self._outsiders:
             if to in (None, outsider):
-                delivered = self._deliver(value, outsider)
+                delivered = _caught(self._deliver, value, outsider)
                 opened = delivered if outsider == self._party else opened
+        if isinstance(opened, RangeError):
+            raise opened
         return opened
 
     def close(self) -> None:
@@ -139,6 +148,14 @@ class RealUnit:
 
     def _simulate(self) -> Session:
         return simulate(parties=self.parties, **self._roles, **self._arithmetic)
+
+
+def _caught(step: Callable[..., Any], *arguments: Any) -> Any:
+    """A receiver whose result is withheld still plays its part for the other receivers."""
+    try:
+        return step(*arguments)
+    except RangeError as error:
+        return error
 
 
 def _without(options: Mapping[str, Any], *names: str) -> dict[str, Any]:

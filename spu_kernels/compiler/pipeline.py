@@ -1,6 +1,7 @@
 """`compile`, which serves `run`, `prepare` and `cost`: the passes in order, and then lowering."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -9,14 +10,15 @@ import jax
 import numpy as np
 
 import hal
+from hal.core.hazards import Guard
 from hal.ops.stacking import Stacking
 from protocols.errors import ConfigError
 from protocols.runtime import Parameters, Source, collector_paused
 from spu_kernels.compiler.disclosure import require_no_hidden_reveal
 from spu_kernels.compiler.fingerprint import Fingerprint
 from spu_kernels.compiler.ir import Program, flatten
-from spu_kernels.compiler.lowering import control, kernels, tiles  # noqa: F401 - they fill the table of rules
-from spu_kernels.compiler.lowering.interpreter import default_kind, kind_of, lower
+from spu_kernels.compiler.lowering import control, kernels, spoiling, tiles  # noqa: F401 - they fill the table of rules
+from spu_kernels.compiler.lowering.interpreter import Lowered, default_kind, kind_of, lower_each
 from spu_kernels.compiler.passes import REWRITES
 from spu_kernels.compiler.passes.batching import batch_leaves
 from spu_kernels.compiler.passes.rerolling import reroll_loops
@@ -90,8 +92,17 @@ def _lowered(
     context = routine.context.having(tile_bytes=tile_bytes)
     given = Parameters(parameters, context.graph.everyone)
     context.recording.parameters, context.graph.source = given.given, request.source._replace(operation="")
-    results = lower(context, program, routine.arguments)
+    guard = context.recording.guard = Guard(len(request.layouts))
+    lowered = lower_each(context, program, [Lowered(x, 1 << i) for i, x in enumerate(routine.arguments)])
     context.graph.source = request.source
-    layouts = list(map(hal.Layout.of_output, results))
+    results, depends, undefined = [x.value for x in lowered], [], {}
+    for position, (value, guard.reached, marks, _) in enumerate(lowered):
+        spoiling.collapse(context, marks)
+        depends.append(guard.reached & ~(guard.cleared >> guard.arguments << guard.arguments))
+        if (where := spoiling.undefined(marks)) is not None:
+            undefined[position] = hal.broadcast_to(where, value.shape)
+    layouts = [*map(hal.Layout.of_output, results), *map(hal.Layout.of, undefined.values())]
     request.settings.require_room(sum(x.share_bytes(request.settings) for x in layouts), request.source)
-    return routine.finish(results, layouts), given
+    guard.reached = functools.reduce(operator.or_, depends, 0)
+    compiled = routine.finish([*results, *undefined.values()], layouts, may_wait=True)
+    return compiled._replace(depends=depends, undefined=list(undefined)), given

@@ -27,6 +27,7 @@ Bound = tuple[Executable, Sequence[Any]]  # with the value of each of its parame
 _FUNCTIONS = 32  # that a session remembers
 _ATTEMPTS = 6  # at a general program, for one function
 _MORE_ROUNDS, _MORE_BYTES = 1.05, 1.3  # than for constants, at most
+_FEW_BYTES = 1 << 12  # so many more are never worth a compilation
 
 
 class _General(NamedTuple):
@@ -54,7 +55,8 @@ class _History:
     def admits(self, general: _General) -> bool:
         cost, is_exact = general.cost, not general.executable.compiled.program.estimated
         is_cheap = (
-            cost.rounds <= _MORE_ROUNDS * self.cost.rounds and cost.bytes <= _MORE_BYTES * self.cost.bytes
+            cost.rounds <= _MORE_ROUNDS * self.cost.rounds
+            and cost.bytes <= _MORE_BYTES * self.cost.bytes + _FEW_BYTES
         )
         return is_cheap and (is_exact or self.program.estimated)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from protocols.runtime import Shape, compact
 from spu_kernels.compiler.arrays import ArrayType
 from spu_kernels.dask.sealing import Key, Seal
 from spu_kernels.runtime.engine import Engine, Stored
+from spu_kernels.runtime.error_bits import Evidence, union
 from spu_kernels.runtime.shared import Shared
 
 
@@ -31,6 +32,7 @@ class _Label:
     layout: hal.Layout
     serial: Hashable
     arrays: dict[int, list[_Array | None]]  # that each local party holds, by rank
+    hazards: dict[int, int]  # by the number of their evidence
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class SpillFile:
     seal: Seal
     tree: Any
     leaves: list[Any]
+    evidence: list[Evidence]  # with places in the file for shares
 
     @classmethod
     def pack(cls, engine: Engine, value: Any, path: Path) -> "SpillFile":
@@ -52,14 +55,21 @@ class SpillFile:
             buffers.append(stored.ravel().view(np.uint8).data)
             return _Array(len(buffers) - 1, stored.dtype, stored.shape, np.shape(array))
 
+        values = [leaf._stored for leaf in leaves if isinstance(leaf, Shared)]
+        engine.identify(values)
+        engine.finish_tests(hazards := union(x.hazards for x in values))
+        numbers = {each: number for number, each in enumerate(hazards)}
+        evidence = [
+            replace(x, shares={rank: [[enter(own)]] for rank, [[own]] in x.shares.items()}) for x in hazards
+        ]
         for index, leaf in enumerate(leaves):
             if isinstance(leaf, Shared):
-                engine.identify([leaf._stored])
                 all_shares = leaf._stored.shares.items()
                 arrays = {rank: [None if x is None else enter(x) for x in own] for rank, own in all_shares}
-                leaves[index] = _Label(leaf._type, leaf._stored.layout, leaf._stored.serial, arrays)
+                own = {numbers[each]: members for each, members in leaf._stored.hazards.items()}
+                leaves[index] = _Label(leaf._type, leaf._stored.layout, leaf._stored.serial, arrays, own)
         with _reporting("write", path), path.open("xb") as file:
-            return cls(path, Key(engine.sealing_key).seal(buffers, file.write), tree, leaves)
+            return cls(path, Key(engine.sealing_key).seal(buffers, file.write), tree, leaves, evidence)
 
     def open(self, engine: Engine) -> Any:
         with _reporting("read", self.path), self.path.open("rb") as file:
@@ -68,13 +78,19 @@ class SpillFile:
         def array(x: _Array) -> np.ndarray:
             return np.broadcast_to(np.ndarray(x.stored_shape, x.dtype, buffers[x.number]), x.shape)
 
+        evidence = [
+            replace(x, shares={rank: [[array(own)]] for rank, [[own]] in x.shares.items()})
+            for x in self.evidence
+        ]
+
         def shared(label: _Label) -> Shared:
             held = {
                 rank: [None if x is None else array(x) for x in own] for rank, own in label.arrays.items()
             }
             # Parties compare this before they compute, so shares of two attempts or values never meet.
             serial = self.path.parent.name, self.path.name, label.serial
-            return Shared(label.type, Stored(label.layout, held, engine, serial), "a partition")
+            hazards = {evidence[number]: members for number, members in label.hazards.items()}
+            return Shared(label.type, Stored(label.layout, held, engine, serial, hazards), "a partition")
 
         return jax.tree.unflatten(self.tree, [shared(x) if isinstance(x, _Label) else x for x in self.leaves])
 

@@ -149,7 +149,7 @@ def _from_tables(operands: Sequence[Shared], tracers: Sequence[Any]) -> list[Any
 
 def _as_argument(x: Shared, tracer: Any) -> Any:
     """A saved float64 stays fixed point in a narrow ring. With x64 off, JAX takes it as a float32."""
-    dtype, (layout, _, engine, _) = jax.dtypes.canonicalize_dtype(x.dtype, True), x._stored
+    dtype, (layout, _, engine, *_) = jax.dtypes.canonicalize_dtype(x.dtype, True), x._stored
     if (
         dtype != x.dtype
         and layout.dtype == hal.REAL

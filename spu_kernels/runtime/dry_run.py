@@ -118,6 +118,6 @@ class DryEngine(Engine):
         return self._blank(job.stacking.pick_layouts(job.compiled.layouts))
 
     def reveal(
-        self, header: OperationHeader, values: Sequence[Stored], ranks: tuple[int, ...]
+        self, header: OperationHeader, values: Sequence[Stored], ranks: tuple[int, ...], error: Any = None
     ) -> list[np.ndarray]:
         return [_zeros(x.layout.shape, x.layout.dtype) for x in values]

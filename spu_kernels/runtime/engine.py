@@ -5,13 +5,15 @@ import hashlib
 import itertools
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import hal
 from hal.core.encoding import shadow_of
-from hal.ops import boundary, reserving
+from hal.core.hazards import places
+from hal.ops import boundary, evidence, reserving
 from hal.ops.stacking import Stacking
 from protocols.errors import UnsupportedError
 from protocols.ring import threads
@@ -24,14 +26,18 @@ from protocols.runtime import (
     Source,
     Transport,
     compact,
+    side_by_side,
     traffic,
 )
 from protocols.transports.simulator import Simulator
 from spu_kernels.options import Options
+from spu_kernels.runtime import error_bits
+from spu_kernels.runtime.error_bits import Evidence, Hazards
 from spu_kernels.runtime.polling import Notes, poll
 from spu_kernels.runtime.progress import Progress
 
 SharesByRank = Mapping[int, Sequence[hal.LocalShares]]  # by rank, then by value
+_MOST_LATE = 64  # runs whose late tests may wait for a run that has rounds enough
 
 
 class Stored(NamedTuple):
@@ -41,6 +47,13 @@ class Stored(NamedTuple):
     shares: Mapping[int, hal.LocalShares]  # by the rank of each party in this process
     engine: "Engine | None" = None
     serial: Hashable = 0  # the same at every party, so that they can agree on which value is meant
+    hazards: Hazards = MappingProxyType({})  # what its error bit is made of
+    undefined: "Stored | None" = None  # where it is 0 / 0, in one of SPU's programs
+
+
+class ErrorBits(NamedTuple):
+    bits: Stored  # booleans
+    causes: list[int]  # that each may have
 
 
 class Job(NamedTuple):
@@ -145,14 +158,103 @@ class Engine:
         self, header: OperationHeader, job: Job, values: Sequence[Stored], sources: Sequence[Source]
     ) -> list[Stored]:
         compiled, stacking, parameters, materials = job
+        name = self.identify(values) + str(next(self._serials))
+        given = error_bits.thinned([x.hazards for x in values], name)
+        hazards = [
+            given[at] if isinstance(at, int) else error_bits.union(given[i] for i in at)
+            for at in stacking.places
+        ]
+        if opened := error_bits.union(hazards[place] for place in places(compiled.opens)):
+            self._require_sound(opened)
+        late = self._late_beside(compiled.program, error_bits.union(hazards))
 
         def run(party: PartyContext) -> Conversation:
             party.parameters = parameters
             all_shares = stacking.stack([x.shares[party.rank] for x in values])
-            return compiled.run(party, all_shares, materials[party.rank] if materials else None)
+            own = compiled.run(party, all_shares, materials[party.rank] if materials else None)
+            results, *tested = yield from side_by_side(party.rank, [own, *self._testing(party, late)])
+            return results, party.evidence.get(compiled.findings), tested
 
-        all_shares = stacking.pick(self.converse(header, run, compiled.program))
-        return self._keep(stacking.pick_layouts(compiled.layouts), all_shares, sources=sources)
+        outcomes = self.converse(header, run, compiled.program)
+        self._complete(late, {rank: tested for rank, (*_, tested) in outcomes.items()})
+        found = {rank: own for rank, (_, own, _) in outcomes.items() if rank < self.settings.party_count}
+        own = compiled.findings and Evidence(compiled.findings, compiled.program.digest, found)
+        behind = {x: error_bits.of_result(x, hazards, own) for x in set(compiled.depends)}
+        all_shares = {rank: results for rank, (results, *_) in outcomes.items()}
+        results = self._keep(
+            stacking.pick_layouts(compiled.layouts), stacking.pick(all_shares), sources=sources
+        )
+        marks = {index: len(compiled.depends) + i for i, index in enumerate(compiled.undefined)}
+
+        def undefined(index: int, row: int | None) -> Stored | None:
+            if index not in marks:
+                return None
+            one = Stacking((), [(marks[index], row)])
+            return self.adopt(
+                one.pick_layouts(compiled.layouts)[0], {k: x for k, [x] in one.pick(all_shares).items()}
+            )
+
+        return [
+            x._replace(hazards=behind[compiled.depends[index]], undefined=undefined(index, row))
+            for x, (index, row) in zip(results, stacking.picks)
+        ]
+
+    def _late_beside(self, program: Program, hazards: Hazards) -> list[Evidence]:
+        """Earlier runs whose late tests are to share this one's rounds. Their values take room meanwhile."""
+        late = [x for x in hazards if x.findings.late]
+        size = sum(test.x.share_bytes(self.settings) for x in late for test in x.findings.late)
+        if len(late) > _MOST_LATE or size > self.options.memory // 4:
+            return late
+        rounds = sum(1 for _ in itertools.islice(filter(None, program.rehearse()), 8)) if late else 0
+        return [x for x in late if sum(1 for _ in filter(None, self._tests(x).program.rehearse())) <= rounds]
+
+    def _tests(self, late: Evidence) -> hal.Compiled:
+        tests = (
+            (x.x, x.stride, x.exponents.astype(int).tobytes(), x.exponents.shape, x.width)
+            for x in late.findings.late
+        )
+        return boundary.testing(self.settings, tuple(tests))
+
+    def _testing(self, party: PartyContext, late: Sequence[Evidence]) -> list[Conversation]:
+        def values(x: Evidence) -> Sequence[hal.LocalShares]:
+            if party.rank in x.shares:
+                return x.shares[party.rank][1:]
+            return [[None] * len(test.x.holders(self.context)) for test in x.findings.late]  # at the observer
+
+        return [self._tests(x).run(party, values(x)) for x in late]
+
+    def _complete(self, late: Sequence[Evidence], tested: Mapping[int, Sequence[Any]]) -> None:
+        for i, each in enumerate(late):
+            each.complete({rank: tested[rank][i][0][0] for rank in each.shares})
+
+    def finish_tests(self, hazards: Hazards) -> None:
+        if late := [x for x in hazards if x.findings.late]:
+            header = {"operation": "test ranges"}
+            self._complete(
+                late, self.converse(header, lambda own: side_by_side(own.rank, self._testing(own, late)))
+            )
+
+    def error_bits(self, groups: Sequence[Hazards]) -> ErrorBits:
+        """A secret bit for each group, none of which is empty."""
+        self.finish_tests(error_bits.union(groups))
+        case = error_bits.case_for(groups)
+        compiled = boundary.judging(self.settings, int(case.pairs.max()) + 1, *case.counted.shape[::-1])
+        arguments = {
+            rank: [[case.fingerprints.get(rank)], [case.pairs], [case.counted]]
+            for rank in self.transport.local
+        }
+        [bits] = self._keep(
+            compiled.layouts, self._execute({"operation": "find the error bit"}, compiled, arguments)
+        )
+        return ErrorBits(bits, case.causes)
+
+    def _require_sound(self, hazards: Hazards) -> None:
+        bits, [causes] = self.error_bits([hazards])
+        [is_faulty] = self.reveal(
+            {"operation": "reveal the error bit"}, [bits], tuple(range(self.settings.party_count))
+        )
+        if is_faulty.any():
+            raise evidence.error(causes, "what sk.reveal would open")
 
     def convert(
         self,
@@ -171,25 +273,37 @@ class Engine:
             for rank in self.transport.local
         }
         header = {**header, "operation": "convert", "shared values": self.identify(values)}
-        return self._keep(layouts, self._execute(header, compiled, arguments))
+        results = self._keep(layouts, self._execute(header, compiled, arguments))
+        return [x._replace(hazards=own.hazards) for x, own in zip(results, values)]
 
     def reveal(
-        self, header: OperationHeader, values: Sequence[Stored], ranks: tuple[int, ...]
+        self,
+        header: OperationHeader,
+        values: Sequence[Stored],
+        ranks: tuple[int, ...],
+        error: ErrorBits | None = None,
     ) -> list[np.ndarray]:
-        """Nothing, unless one of the receivers is in this process."""
+        """Nothing, unless one of the receivers is in this process. With an `error` bit, that comes last."""
         layouts = [x.layout for x in values]
         stacking = Stacking.of(layouts)
         arguments = {rank: stacking.stack([x.shares[rank] for x in values]) for rank in self.transport.local}
-        compiled = boundary.revealing(self.settings, stacking.layouts(layouts), ranks)
+        stacks = stacking.layouts(layouts)
+        if error:
+            arguments = {rank: [*own, error.bits.shares[rank]] for rank, own in arguments.items()}
+            stacking = stacking._replace(picks=[*stacking.picks, (len(stacks), None)])
+            stacks = *stacks, error.bits.layout
+        compiled = boundary.revealing(self.settings, stacks, ranks, bool(error))
         all_shares = stacking.pick(self._execute(header, compiled, arguments))
         return next(([array for [array] in all_shares[rank]] for rank in ranks if rank in all_shares), [])
 
-    def split(self, values: Sequence[Stored]) -> dict[int, list[np.ndarray]]:
-        """By local rank: fresh shares of ring elements, which add up to the values encoded as inputs are."""
+    def split(self, values: Sequence[Stored], bits: Sequence[int | None] = ()) -> dict[int, list[np.ndarray]]:
+        """By local rank: fresh shares of ring elements, which add up to the values encoded as inputs are.
+
+        With `bits`, the last value has error bits, and each other one is zeroed by the bit in that place.
+        """
         header = {"operation": "split", "shared values": self.identify(values)}
-        all_shares = self._on(
-            header, boundary.splitting(self.settings, tuple(x.layout for x in values)), values
-        )
+        compiled = boundary.splitting(self.settings, tuple(x.layout for x in values), tuple(bits))
+        all_shares = self._on(header, compiled, values)
         return {
             rank: [x for [x] in own] for rank, own in all_shares.items() if rank < self.settings.party_count
         }

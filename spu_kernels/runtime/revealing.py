@@ -6,9 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
+import hal
+from hal.ops import evidence
 from protocols.errors import needing_extra
 from protocols.runtime import OperationHeader
 from spu_kernels.compiler.arrays import from_hal, is_key
+from spu_kernels.runtime import error_bits
 from spu_kernels.runtime.engine import Engine, Stored
 from spu_kernels.runtime.pieces import piece_size, places, reshaped
 from spu_kernels.runtime.shared import Shared
@@ -24,6 +27,12 @@ def open_values(
 ) -> dict[Shared, Any] | None:
     """Each value's array, if one of the receivers is in this process."""
     is_here = not set(ranks).isdisjoint(engine.transport.local)
+    hazards = error_bits.union(x._stored.hazards for x in values)
+    error = engine.error_bits([hazards]) if hazards else None
+    undefined = {
+        x: Shared(x._type._replace(dtype=hal.BOOL), own) for x in values if (own := x._stored.undefined)
+    }
+    wanted, values = values, [*values, *undefined.values()]
 
     def most(x: Shared) -> int:
         return min(SLICE_ELEMENTS, piece_size(engine.options, x._stored.layout))
@@ -36,15 +45,20 @@ def open_values(
         for place in places(x.size, most(x)):
             held = {rank: [a if a is None else a[place] for a in own] for rank, own in rows.items()}
             piece = Stored(layout._replace(shape=(place.stop - place.start, *tail)), held)
-            for array in engine.reveal(header, [piece], ranks):
+            for array in engine.reveal(header, [piece], ranks, error)[:1]:
                 whole[place] = from_hal(array, x.dtype)
         return whole.reshape(x.shape) if is_here else whole
 
     small = [x for x in values if x.size <= 2 * most(x) or is_key(x.dtype)]
-    opened, together = engine.reveal(header, [x._stored for x in small], ranks), set(small)
+    opened, together = engine.reveal(header, [x._stored for x in small], ranks, error), set(small)
     arrays = {x: from_hal(array, x.dtype) for x, array in zip(small, opened)}
     arrays |= {x: open_in_slices(x) for x in values if x not in together}
-    return {x: _with_gaps(x, array) for x, array in arrays.items()} if is_here else None
+    if not is_here:
+        return None
+    if error and opened[-1].any():  # only now, so that the others cannot tell
+        raise evidence.error(error.causes[0], "the result")
+    arrays |= {x: np.where(arrays[own], x.dtype.type(np.nan), arrays[x]) for x, own in undefined.items()}
+    return {x: _with_gaps(x, arrays[x]) for x in wanted}
 
 
 def _with_gaps(x: Shared, array: Any) -> Any:

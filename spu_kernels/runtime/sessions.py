@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from protocols.errors import PartyError, UnsupportedError, needing_extra
+from protocols.errors import Error, PartyError, RangeError, UnsupportedError, needing_extra
 from protocols.runtime import Traffic
 from spu_kernels.compiler import pipeline
 from spu_kernels.compiler.specialisation import SpecialisationCache
@@ -311,7 +311,10 @@ class Session:
 
     def _fail(self, error: BaseException) -> None:
         # Any other message might quote a secret.
-        self._engine.transport.close(str(error) if isinstance(error, PartyError) else type(error).__name__)
+        kind = (
+            Error if isinstance(error, RangeError) else type(error)
+        )  # the error bit is its receiver's alone
+        self._engine.transport.close(str(error) if isinstance(error, PartyError) else kind.__name__)
 
 
 def parse(options: Mapping[str, Any]) -> Options:

@@ -12,7 +12,7 @@ import numpy as np
 
 from protocols.errors import ConfigError
 
-_MAGIC, _VERSION = b"SPUKSHRS", 2
+_MAGIC, _VERSION = b"SPUKSHRS", 3
 _PREAMBLE = struct.Struct("<8sII")  # magic, version, length of the header
 _CHECKSUM_BYTES = 32
 _ALIGNMENT = 8
@@ -24,7 +24,7 @@ class ShareFile:
     save: str  # the same in every party's file of one save, and in no other
     setting: dict[str, Any]  # the options under which the shares mean something
     value: dict[str, Any]  # what is public about the value
-    shares: Sequence[np.ndarray]  # uint8, one for each leaf
+    shares: Sequence[np.ndarray]  # uint8, one for each leaf, and one for their error bits if they have any
     version: int = _VERSION
 
     def pieces(self) -> list[bytes | memoryview]:

@@ -71,16 +71,23 @@ class Shared:
             shape = np.broadcast_to(False, self.shape)[tuple(parts)].shape
         except (IndexError, TypeError, ValueError) as error:
             raise also(UnsupportedError, type(error))(f"cannot index {self!r}: {error}") from None
-        layout, all_shares, engine, serial = self._stored
-        tail = layout.shape[self.ndim :]  # the parts of a complex number or a key
+        tail = self._stored.layout.shape[self.ndim :]  # the parts of a complex number or a key
         has_ellipsis = any(part is Ellipsis for part in parts)
         place = (*parts, *[slice(None)] * len(tail)) if has_ellipsis else (*parts, ...)
-        shares = {
-            rank: [x if x is None else np.asarray(x)[place] for x in own] for rank, own in all_shares.items()
-        }
-        # Parties that later compute with different pieces must find that out.
-        name = digest(repr((serial, [_spelt(part) for part in parts])).encode())
-        stored = Stored(layout._replace(shape=(*shape, *tail)), shares, engine, name)
+
+        def cut(whole: Stored) -> Stored:
+            return whole._replace(
+                layout=whole.layout._replace(shape=(*shape, *tail)),
+                shares={
+                    rank: [x if x is None else np.asarray(x)[place] for x in own]
+                    for rank, own in whole.shares.items()
+                },
+                # Parties that later compute with different pieces must find that out.
+                serial=digest(repr((whole.serial, [_spelt(part) for part in parts])).encode()),
+                undefined=whole.undefined and cut(whole.undefined),
+            )
+
+        stored = cut(self._stored)
         rows = self._type.rows and _axes_after(self.shape, self._type.rows, tuple(parts))
         return Shared(self._type._replace(shape=shape, rows=rows), stored, f"a part of {self._origin}")
 

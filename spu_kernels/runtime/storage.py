@@ -15,9 +15,11 @@ import hal
 from hal.core.encoding import ring_of
 from hal.ops.boundary import Saved
 from protocols.errors import ConfigError, UnsupportedError
+from protocols.ring import BIT
 from spu_kernels.compiler.arrays import ArrayType, format_of, hal_dtype, hal_shape, is_key
 from spu_kernels.runtime import structure
 from spu_kernels.runtime.engine import Engine, digest
+from spu_kernels.runtime.error_bits import Evidence, Hazards
 from spu_kernels.runtime.share_file import ShareFile
 from spu_kernels.runtime.shared import Shared
 
@@ -110,7 +112,13 @@ def _split(engine: Engine, value: Any) -> dict[str, ShareFile]:
     public["floats"] = [bool(x._stored.layout.format) for x in leaves]
     public["subnormals"] = True
     rings = [ring_of(engine.settings, hal_dtype(leaf.dtype)) for leaf in leaves]
-    shares = engine.split([leaf._stored for leaf in leaves])
+    values = [leaf._stored for leaf in leaves]
+    if groups := {id(x.hazards): x.hazards for x in values if x.hazards}:
+        bits, public["causes"] = engine.error_bits(list(groups.values()))
+        places = {key: place for place, key in enumerate(groups)}
+        public["errors"] = [places.get(id(x.hazards)) for x in values]
+        values, rings = [*values, bits], [*rings, BIT]
+    shares = engine.split(values, public.get("errors", ()))
     header = _SAVE | {"structure": _digest(public)}
     nonces = engine.poll(header, "start saving", lambda _: os.urandom(_NONCE_BYTES).hex())
     name, parties = _digest(sorted(nonces.items())), engine.options.parties
@@ -127,6 +135,11 @@ def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any) -> Any:
     rings = [ring_of(former, hal_dtype(each.dtype)) for each in types]
     shapes = [hal_shape(each.shape, each.dtype) for each in types]
     try:
+        causes, places = list(map(int, public.get("causes", ()))), public.get("errors", [None] * len(types))
+        if len(places) != len(types) or not set(places) <= {None, *range(len(causes))}:
+            raise ValueError("no such error bit")
+        if causes:
+            rings, shapes = [*rings, BIT], [*shapes, (len(causes),)]
         all_sentinels = [
             tuple(map(float, sentinels)) for sentinels, _ in zip(public["huge"], types, strict=True)
         ]
@@ -148,6 +161,10 @@ def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any) -> Any:
         raise ConfigError("a share file is damaged: its header does not describe its contents") from None
     for party in held.keys() - parties:
         held[parties[0]] = [ring.add(x, y) for ring, x, y in zip(rings, held[parties[0]], held.pop(party))]
+    bits = {parties.index(party): own.pop() for party, own in held.items() if causes}
+    hazards: dict[int | None, Hazards] = {None: {}}
+    for place, cause in enumerate(causes):
+        hazards[place] = {Evidence.of_bit(cause, {rank: own[place] for rank, own in bits.items()}): 1}
     shares = {
         parties.index(party): [_in_ring(x, former, settings) for x in own] for party, own in held.items()
     }
@@ -159,6 +176,7 @@ def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any) -> Any:
         saved = [x._replace(format=x.format and format_of(own.dtype, False)) for x, own in zip(saved, types)]
     layouts = [_layout_here(*each, former, settings) for each in zip(types, saved)]
     values = engine.join(Saved(former, tuple(saved), is_first_format), layouts, shares)
+    values = [x._replace(hazards=hazards[place]) for x, place in zip(values, places)]
     return jax.tree.unflatten(tree, map(Shared, types, values))
 
 

@@ -21,6 +21,7 @@ _MARK_BYTES = 8
 # The modules that may open a value. A new one needs its argument in docs/protocol.md.
 _REVEALERS = {
     "hal.ops.boundary",
+    "hal.ops.evidence",
     "hal.ordering.counting",
     "hal.ordering.quicksort",
     "spu_kernels.compiler.lowering.control",

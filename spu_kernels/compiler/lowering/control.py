@@ -8,7 +8,7 @@ import numpy as np
 
 import hal
 from hal import Context, Value
-from hal.ops import control
+from hal.ops import control, evidence
 from hal.ops.control import Values
 from protocols.errors import ConfigError
 from spu_kernels.compiler.lowering.interpreter import apply, blank, interpret, unsupported
@@ -27,6 +27,8 @@ def reveal(x: Value, **_: Any) -> Value:
             "sk.reveal is under a secret condition, where every branch and step runs, so it would open "
             "values that the program does not ask for. Move it outside, or reveal the condition too",
         )
+    if x.is_secret:
+        evidence.require_sound(x.context)
     return hal.reveal(x)
 
 

@@ -71,9 +71,12 @@ def convolve(
         )
         return np.moveaxis(windows, -2, 0).reshape(groups, -1, kernel.size // kernel.shape[outputs])
 
-    image = hal.pad(hal.transpose(image, [batch, *spatial, feature]), 0, [(0, 0, 0), *widths, (0, 0, 0)])
+    padded = hal.pad(hal.transpose(image, [batch, *spatial, feature]), 0, [(0, 0, 0), *widths, (0, 0, 0)])
+    rows = hal.rearrange(patches, padded)
+    if image.is_secret and image.size:  # the guard, too, takes each pixel once
+        rows.notes.source = image, None
     filters = _matrices(kernel, [*taps, inputs], [outputs])
     filters = hal.transpose(hal.reshape(filters, [filters.shape[0], groups, -1]), [1, 0, 2])
-    product = hal.transpose(hal.matmul(hal.rearrange(patches, image), filters), [1, 0, 2])
+    product = hal.transpose(hal.matmul(rows, filters), [1, 0, 2])
     order = [result_axes[0], *result_axes[2:], result_axes[1]]
     return hal.transpose(hal.reshape(product, [shape[axis] for axis in order]), np.argsort(order).tolist())

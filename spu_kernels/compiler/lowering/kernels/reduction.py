@@ -51,6 +51,10 @@ def first_maximum(x: Value, **_: Any) -> Value:
 
 @rule("reduce_prod")
 def reduce_product(x: Value, *, axes: Sequence[int], **_: Any) -> Value:
+    if x.dtype == hal.REAL and x.is_secret and not x.format and x.size:
+        # An odd one out would join the first products unopened, and the guard would have to open them all.
+        x, axes = hal.flatten_to_front(x, axes), [0]
+        x = hal.pad(x, 1.0, [(0, x.shape[0] % 2 * (x.shape[0] > 1), 0), *[(0, 0, 0)] * (x.ndim - 1)])
     return apply_to_factors(lambda x: hlo.reduce(lax.mul, x, 1, axes), x)
 
 

@@ -18,7 +18,7 @@ def broadcast_in_dim(
     if tuple(shape) == x.shape:
         return x
     added = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return hal.rearrange(lambda array: np.broadcast_to(np.expand_dims(array, added), shape), x)
+    return hal.spread_or_reordered(x, lambda array: np.broadcast_to(np.expand_dims(array, added), shape))
 
 
 @rule("reshape", takes_public=True)

@@ -29,7 +29,13 @@ def _from_rows(rows: Value, like: Value, axis: int) -> Value:
 @rule("sort")
 def sort(*operands: Value, dimension: int, num_keys: int, **_: Any) -> list[Value]:
     rows = [_as_rows(x, dimension) for x in operands]
-    ordering = hal.Ordering(rows[:num_keys])
+    known, key = (
+        rows[0].context.recording.evaluated,
+        ("ordering", dimension, *(x.identity for x in operands[:num_keys])),
+    )
+    if key not in known:  # marks follow their entries by the same
+        known[key] = hal.Ordering(rows[:num_keys])
+    ordering = known[key]
     return [_from_rows(ordering.apply(x), operands[0], dimension) for x in rows]
 
 

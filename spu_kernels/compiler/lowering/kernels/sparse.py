@@ -1,6 +1,7 @@
 """`jax.experimental.sparse`: gathers and scatters, for which a public pattern costs no message."""
 
 import importlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 import hal
 from hal import Value
+from hal.ops import ranges
 from hal.ops.linear import matrix_scale
 from spu_kernels.compiler.arrays import hal_dtype
 from spu_kernels.compiler.lowering.in_jax import lowered
@@ -77,7 +79,7 @@ def bcoo_dot_general(
 
     # The dense operand as [batch axes, axes that are read, its free axes].
     free = [axis for axis in range(dense.ndim) if axis not in partner.values()]
-    dense = hal.transpose(dense, [*(partner[axis] for axis in sorted(partner)), *free])
+    whole, dense = dense, hal.transpose(dense, [*(partner[axis] for axis in sorted(partner)), *free])
     dense = dense[(*(slice(None) if axis in partner else None for axis in batch_axes), ...)]
 
     def columns(indices: Any, axes: list[int]) -> tuple[Any, ...]:
@@ -94,13 +96,25 @@ def bcoo_dot_general(
 
     rows = _for_each_batch(gather, batch_rank, indices, dense)
     rows = rows[(*[slice(None)] * (batch_rank + 1), *[None] * (data.ndim - batch_rank - 1), ...)]
-    products = hal.product(data[(..., *[None] * len(free))], rows)
-    totals = _for_each_batch(scatter, batch_rank, indices, products)
-    totals = hal.broadcast_to(totals, (*shape[:batch_rank], *totals.shape[batch_rank:]))
-
     last = [axis for axis in batch_axes if axis in summed]
-    order = [*paired, *(axis for axis in range(totals.ndim) if axis not in (*paired, *last)), *last]
-    return hal.rounded(hal.sum(hal.transpose(totals, order), np.arange(aval.ndim, totals.ndim).tolist()))
+    with data.context.recording.guard.nested():  # it is tested as one matrix product
+        products = hal.product(data[(..., *[None] * len(free))], rows)
+        totals = _for_each_batch(scatter, batch_rank, indices, products)
+        totals = hal.broadcast_to(totals, (*shape[:batch_rank], *totals.shape[batch_rank:]))
+        order = [*paired, *(axis for axis in range(totals.ndim) if axis not in (*paired, *last)), *last]
+        totals = hal.sum(hal.transpose(totals, order), np.arange(aval.ndim, totals.ndim).tolist())
+    if totals.is_secret and not totals.format:
+        terms = _most_in_a_row(indices, [axis - batch_rank for axis in written])
+        terms *= math.prod(shape[axis] for axis in summed if axis not in sparse_axes)
+        ranges.factors(hal.to_secret(data), hal.to_secret(whole), terms, totals)
+    return hal.rounded(totals)
+
+
+def _most_in_a_row(indices: Value, written: list[int]) -> int:
+    """The entries that are added into one row of the result."""
+    if not (indices.is_constant and written and indices.ndim == 2):
+        return indices.shape[-2]
+    return int(np.unique(indices.data[:, written], axis=0, return_counts=True)[1].max())
 
 
 REFUSALS["spsolve"] = "use jnp.linalg.solve on the dense matrix"

@@ -14,6 +14,7 @@ import hal
 from hal import Value
 from hal.fixed import angles, scaling
 from hal.floats.conversion import as_fixed
+from hal.ops import ranges
 from spu_kernels.compiler.arrays import is_complex
 from spu_kernels.compiler.ir import flatten
 from spu_kernels.compiler.jaxprs import primitives_of
@@ -36,6 +37,7 @@ def _scaled(
         return apply_typed(a.context, function, [aval], [a])
     axes = range(len(aval.shape) - rank, a.ndim)
     largest = hal.tournament(hal.absolute(a), axes).value()
+    ranges.terms(largest, a.size // largest.size)  # no less than the norm
     scale = scaling.Scale(largest, math.ceil(math.log2(a.size // largest.size) / 2) - _NORM_BITS)
     small = scale.divide(a)
     results = [x.within(a.context) for x in apply_typed(scaling.finer(a.context), function, [aval], [small])]

@@ -1,0 +1,143 @@
+"""Follows spoilt entries, such as quotients by zero, for as long as a selection might still discard them.
+
+An elementwise primitive or a move hands them on. Any other makes its whole result depend on whether there
+are any. So does the end of a body or of a run.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import hal
+from hal import Context, Value
+from hal.core.hazards import Cause, Mark
+from hal.ops import evidence
+from spu_kernels.compiler.passes.tiling.cuts import ELEMENTWISE
+from spu_kernels.compiler.rules import RULES
+
+Marks = Sequence[Mark]
+
+_MOST_MARKS = 4  # on one array
+_OF_THE_FIRST = "broadcast_in_dim reshape squeeze transpose rev slice split unstack tile gather dynamic_slice"
+# By primitive: how many of its first operands it copies from. The others steer it.
+_MOVES: dict[str, int | None] = dict.fromkeys(_OF_THE_FIRST.split(), 1)
+_MOVES |= {"pad": 2, "dynamic_update_slice": 2, "concatenate": None, "stack": None}
+
+
+def handed_on(
+    context: Context, equation: Any, operands: Sequence[Value], held: Sequence[Marks]
+) -> list[list[Mark]]:
+    """Those of each result that come from the operands. What cannot be handed on becomes a hazard."""
+    name, count = equation.primitive.name, len(equation.outvars)
+    held = list(held)
+    carried = _carried(equation, operands)
+    for position, marks in enumerate(held):
+        if position not in carried:
+            collapse(context, marks)
+            held[position] = ()
+    if not any(held):
+        return [[] for _ in range(count)]
+    if name in ("add", "add_any", "sub") or equation.outvars[0].aval.dtype.kind in "biu":
+        # SPU's programs count on 0 / 0 to add nothing.
+        held = [[x for x in marks if x.cause != Cause.UNDEFINED] for marks in held]
+    if name == "select_n" and operands[0].dtype == hal.BOOL:
+        held[1:] = (
+            [x._replace(where=x.where & p) for x in own]
+            for own, p in zip(held[1:], (~operands[0], operands[0]))
+        )
+    if name in ELEMENTWISE:
+        return [[mark for marks in held for mark in marks]]
+    return _moved(context, equation, operands, held, carried) if any(held) else [[] for _ in range(count)]
+
+
+def _carried(equation: Any, operands: Sequence[Value]) -> range:
+    """The operands whose entries can be followed into the results."""
+    name = equation.primitive.name
+    if any(x.shape != atom.aval.shape for x, atom in zip(operands, equation.invars)) or not is_plain(
+        equation
+    ):
+        return range(0)
+    if name == "sort":
+        return range(equation.params["num_keys"], len(operands))
+    if name in _MOVES:
+        count = _MOVES[name] or len(operands)
+        return range(0 if any(x.is_secret for x in operands[count:]) else count)
+    return range(len(operands) if name in ELEMENTWISE else 0)
+
+
+def is_plain(equation: Any) -> bool:
+    """Whether each of its values has one element for each entry, as complex numbers and keys do not."""
+    dtypes = [atom.aval.dtype for atom in (*equation.invars, *equation.outvars)]
+    return all(isinstance(dtype, np.dtype) and dtype.kind != "c" for dtype in dtypes)
+
+
+def _moved(
+    context: Context, equation: Any, operands: Sequence[Value], held: Sequence[Marks], carried: range
+) -> list[list[Mark]]:
+    """The primitive's own kernel moves each layer of marks as it does the entries."""
+    layers: dict[tuple[Cause, int], dict[int, Value]] = {}
+    for position, marks in enumerate(held):
+        for number, mark in enumerate(marks):
+            layer = mark.cause, sum(x.cause == mark.cause for x in marks[:number])
+            layers.setdefault(layer, {})[position] = hal.broadcast_to(mark.where, operands[position].shape)
+    parameters = equation.params | ({"fill_value": 0} if "fill_value" in equation.params else {})
+    found: list[list[Mark]] = [[] for _ in equation.outvars]
+    for (cause, _), layer in layers.items():
+        given = [
+            layer.get(i, hal.full(context, x.shape, False, hal.BOOL)) if i in carried else x
+            for i, x in enumerate(operands)
+        ]
+        results = RULES[equation.primitive.name].kernel(*given, equation=equation, **parameters)
+        for i, x in enumerate(results if equation.primitive.multiple_results else [results]):
+            if x.is_secret and x.size and (equation.primitive.name != "sort" or i in layer):
+                found[i].append(Mark(hal.check.unobserved(x), cause))
+    return found
+
+
+def kept(context: Context, equation: Any, inherited: list[list[Mark]], made: Marks) -> list[list[Mark]]:
+    """With those that the equation has `made`. Each result keeps a few."""
+    if (
+        made
+        and equation.primitive.name in (*ELEMENTWISE, "dot_general", "conv_general_dilated")
+        and is_plain(equation)
+    ):
+        shape = equation.outvars[0].aval.shape
+        is_product = equation.primitive.name not in ELEMENTWISE
+        own = [
+            x for x in made if x.where.shape == shape or (not is_product and _spreads(x.where.shape, shape))
+        ]
+        inherited, made = [[*inherited[0], *own]], [x for x in made if not any(x is y for y in own)]
+    collapse(context, made)
+    return [_few(context, marks) for marks in inherited]
+
+
+def _spreads(small: Sequence[int], large: Sequence[int]) -> bool:
+    return not small or (len(small) == len(large) and all(a in (1, b) for a, b in zip(small, large)))
+
+
+def _few(context: Context, marks: Marks) -> list[Mark]:
+    own = [
+        x._replace(where=hal.check.unobserved(x.where))
+        for x in marks
+        if x.where.is_secret or hal.uniform(x.where) is None
+    ]
+    distinct = list({(x.where.identity, x.cause): x for x in own}.values())
+    errors = [x for x in distinct if x.cause != Cause.UNDEFINED]
+    collapse(context, errors[:-_MOST_MARKS])
+    either = undefined(distinct)
+    return errors[-_MOST_MARKS:] + ([] if either is None else [Mark(either, Cause.UNDEFINED)])
+
+
+def undefined(marks: Marks) -> Value | None:
+    """Where an array is NaN to its receiver."""
+    found = None
+    for mark in marks:
+        if mark.cause == Cause.UNDEFINED:
+            found = mark.where if found is None else found | mark.where
+    return found
+
+
+def collapse(context: Context, marks: Marks) -> None:
+    for mark in marks:
+        evidence.collapse(mark, context)
