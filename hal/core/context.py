@@ -91,6 +91,7 @@ class Recording:
         self.restored: dict[Any, Any] = {}  # by identity: the layout and the tensors that a value came in
         self.contexts: dict[Any, Context] = {}
         self.guard = Guard()
+        self.is_guarded = settings.guard
 
     @contextlib.contextmanager
     def thrifty(self, times: float) -> Iterator[None]:
@@ -119,6 +120,7 @@ class Context:
     format: Format = FLOAT32  # and if so, of which format
     predicate: Any = None  # a secret boolean, inside a branch or a step that may not count
     tile_bytes: int | None = None  # if memory is short, what the tiles of one fusion group may take
+    is_normwise: bool = False  # small entries are not expected to keep their digits, as in a factorisation
 
     @classmethod
     def new(cls, settings: Settings, prepared: bool = False) -> "Context":
@@ -177,4 +179,4 @@ class Context:
         return self.settings.fraction_bits
 
 
-_FIELDS = "settings", "floating", "format", "predicate", "tile_bytes"
+_FIELDS = "settings", "floating", "format", "predicate", "tile_bytes", "is_normwise"

@@ -54,6 +54,7 @@ class Mark(NamedTuple):
 
     where: Any  # secret booleans, which broadcast to the array
     cause: Cause
+    size: Any = None  # of a float that has lost digits: see hal.floats.doubts
 
 
 class Guard:

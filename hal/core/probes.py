@@ -66,7 +66,7 @@ def require_below(x: Value, exponents: Data | int, of: Buckets | None = None) ->
     x.context.recording.guard.add(Cause.OVERFLOW, [Clause.any_of(own, np.arange(of.count))], (own,))
 
 
-def mark(where: Value, cause: Cause) -> None:
+def mark(where: Value, cause: Cause, size: Value | None = None) -> None:
     """Those entries of the operation's result are spoilt."""
     if where.size and uniform(where) is not False:
-        where.context.recording.guard.marks.append(Mark(where, cause))
+        where.context.recording.guard.marks.append(Mark(where, cause, size))

@@ -46,18 +46,15 @@ def may_be_zero(divisor: Value) -> bool:
 
 
 def mark_large_powers(x: Value, exponent: float, factor: float = 1.0, extra: int = 0) -> None:
-    """Where factor * |x|^exponent is beyond the range, or within a sixteenth of the x that is."""
+    """Where factor * |x|^exponent is beyond the range, or within a quarter of that."""
     settings = x.context.settings
-    if not settings.guard:
-        return
-    largest = math.ldexp(settings.limit(settings.fraction_bits), -settings.fraction_bits - extra)
-    log_edge = math.log2(largest / abs(factor)) / exponent
-    if exponent > 0 and log_edge + x.scale < math.log2(magnitude(x) + 1):
-        edge = 2.0 ** (math.floor(16 * log_edge) / 16 - 1 / 16)
-        probes.mark(ops.logical_xor(*tails(x, -edge, edge, edge / 32)), Cause.OVERFLOW)
-    elif exponent < 0 and log_edge + x.scale > 0:
-        edge = 2.0 ** (math.ceil(16 * log_edge) / 16 + 1 / 16)
-        probes.mark(~ops.logical_xor(*tails(x, -edge, edge, edge / 32)), Cause.OVERFLOW)
+    log_edge = (settings.ring_bits - 2 - settings.fraction_bits - extra - math.log2(abs(factor))) / exponent
+    is_in_reach = log_edge + x.scale < math.log2(magnitude(x) + 1) if exponent > 0 else log_edge + x.scale > 0
+    if settings.guard and is_in_reach:
+        # Rounded, since hosts may differ in the last place.
+        edge = float(np.float32(2.0 ** (log_edge - 1 / (4 * exponent))))
+        is_outside = ops.logical_xor(*tails(x, -edge, edge, edge / (16 * max(abs(exponent), 1))))
+        probes.mark(is_outside if exponent > 0 else ~is_outside, Cause.OVERFLOW)
 
 
 def normalise(x: Value, signed: bool, step: int = 1) -> Floating:

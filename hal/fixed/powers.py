@@ -65,7 +65,10 @@ def integer_power(x: Value, n: int) -> Value:
     def multiply(a: Value, b: Value, k: int) -> Value:
         """A low power is far from the limit, and so can keep more places."""
         exact, extra = ops.product(a, b), max(0, spare * (n - 2 * k) // (2 * n))
-        ranges.factors(a, b, 1, exact)
+        if n <= _MAX_PRODUCTS:
+            ranges.factors(a, b, 1, exact)
+        elif k == n:  # the low powers fill their words, and there are rounds enough to compare x itself
+            mark_large_powers(check.unobserved(x), n, extra=bits)
         return exact if k == n else rounded_to(exact, min(exact.scale, bits + extra))
 
     unrounded = apply_elementwise(

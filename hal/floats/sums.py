@@ -23,6 +23,7 @@ from hal.ordering.runs import run_totals
 from protocols.errors import UnsupportedError
 from protocols.runtime import Shape
 
+LARGEST = "largest exponent"  # among the notes of a value that has been summed
 _MOST_PADDING = 8  # times the number of terms: beyond that, wide accumulators send less
 
 
@@ -66,6 +67,7 @@ def _sum(value: Value, *, axes: Sequence[int]) -> Value:
     step = max(context.ring.bits - 3 - bits - growth, 1)
     reach = min(places(value) + 2 + whole_bits(x.significand) + growth, 2 * context.ring.bits)
     top, distance, is_near, rows = below_largest(x, reach)
+    value.notes.results[LARGEST, tuple(axes)] = top
     limbs = range(-(-reach // step))
     powers = np.exp2(step - 1 - rows % step) * (rows < reach)
     factors = looked_up(distance, [powers * (rows // step == j) for j in limbs])

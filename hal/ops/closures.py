@@ -58,6 +58,7 @@ class Closure:
             format=outer.format,
             predicate=inside.get(outer.predicate),
             tile_bytes=outer.tile_bytes,
+            is_normwise=outer.is_normwise,
         )
         context.recording.guard.depth = outer.recording.guard.depth
         context.graph.source, context.recording.parameters = outer.graph.source, outer.recording.parameters

@@ -181,7 +181,10 @@ def _matmul_of_sentinels(x: Value, y: Value) -> Value:
 
 
 @overloadable
-def matmul(x: Value, y: Value) -> Value:
-    """[b, m, k] by [b, k, n], rounded once. A batch of one is broadcast."""
+def matmul(x: Value, y: Value, *, whole: bool = False) -> Value:
+    """[b, m, k] by [b, k, n], rounded once. A batch of one is broadcast.
+
+    Floats drop the digits that lie far below their rows' and columns' largest, unless they are to be `whole`.
+    """
     x, y = promote([x, y], numeric=True)
     return _matmul_of_sentinels(x, y) if infinities.of(x) or infinities.of(y) else rounded(_matmul(x, y))

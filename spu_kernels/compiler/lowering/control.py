@@ -19,16 +19,17 @@ from spu_kernels.compiler.rules import rule
 from spu_kernels.hlo.primitives import elementwise
 
 
-@rule("reveal", complex_too=True)
+@rule("reveal", takes_public=True, complex_too=True)
 def reveal(x: Value, **_: Any) -> Value:
+    if x.context.predicate is not None and not x.is_secret:
+        return x
     if x.context.predicate is not None:
         raise unsupported(
             x.context,
             "sk.reveal is under a secret condition, where every branch and step runs, so it would open "
             "values that the program does not ask for. Move it outside, or reveal the condition too",
         )
-    if x.is_secret:
-        evidence.require_sound(x.context)
+    evidence.require_sound(x.context)  # even of a public x: bounds may have decided it
     return hal.reveal(x)
 
 

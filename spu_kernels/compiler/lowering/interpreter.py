@@ -17,6 +17,7 @@ import hal
 from hal import Context, Value
 from hal.core.formats import FLOAT32
 from hal.core.hazards import Mark
+from hal.floats import doubts
 from hal.floats.conversion import in_range_of
 from protocols.errors import UnsupportedError
 from protocols.runtime import Source, compact
@@ -60,6 +61,11 @@ _OF_BOTH_KINDS = {
     *("like", "table_step", "table_require", "tiles"),
 }
 _CONVERSIONS = {"with_kind", "convert_element_type", "bitcast_convert_type"}
+# In float32 too, their errors are relative to the norm of their result.
+_NORMWISE = {
+    *("cholesky", "cholesky_update", "eigh", "fft", "geqrf", "householder_product", "lu", "qr", "svd"),
+    *("triangular_solve", "tridiagonal_solve"),
+}
 _MAY_UNDERFLOW = {"exp", "exp2", "logistic", "erfc", "log"}
 # Their answers depend on an integer's width by more than wrapping around.
 _NEED_WHOLE_BYTES = {
@@ -156,12 +162,16 @@ def _step(context: Context, program: Program, equation: Any, given: list[Lowered
 
     guard.reached, guard.marks, guard.views = _hazards(given), [], {}
     marks: list[list[Mark]] = [[] for _ in equation.outvars]
-    if any(x.marks for x in given):
+    if name != "reduce_sum" and any(x.marks for x in given):
         marks = spoiling.handed_on(own, equation, operands, [x.marks for x in given])
     inherited = guard.reached
     if name in ELEMENTWISE:  # no reveal is inside it, so its own hazards can be told apart
         guard.reached = 0
     results = _evaluate_once(own, equation, operands)
+    if name == "reduce_sum":
+        spoiling.collapse(
+            own, [doubts.in_sum(x, operands[0], equation.params["axes"]) for x in given[0].marks]
+        )
     if name == "activation" and results[0].data is not operands[1].data:  # the unfused steps are dropped
         given, inherited, marks = given[:1], given[0].hazards, [list(given[0].marks)]
     for i, (variable, x) in enumerate(zip(equation.outvars, results, strict=True)):
@@ -173,7 +183,7 @@ def _step(context: Context, program: Program, equation: Any, given: list[Lowered
     aligned: discarding.Aligned = {}
     if name in ELEMENTWISE and (guard.views or any(x.aligned for x in given)) and spoiling.is_plain(equation):
         aligned = discarding.aligned(own, [(x.hazards, x.aligned) for x in given], guard.reached)
-    hazards = 0 if name == "reveal" and operands[0].is_secret else inherited | guard.reached
+    hazards = 0 if name == "reveal" and own.predicate is None else inherited | guard.reached
     return [Lowered(x, hazards, own, aligned) for x, own in zip(results, marks)]
 
 
@@ -206,8 +216,9 @@ def _context_for(context: Context, program: Program, equation: Any, operands: Se
     avals = [atom.aval for atom in (*equation.invars, *equation.outvars) if hasattr(atom.aval, "dtype")]
     formats = [x.format for x in operands if _is_unbounded(x)] or [format_of(x.dtype) for x in avals]
     form = max(filter(None, formats), default=context.format)
-    is_same = (floating, form) == (context.floating, context.format)
-    return context if is_same else context.having(floating=floating, format=form)
+    is_normwise = context.is_normwise or equation.primitive.name in _NORMWISE
+    is_same = (floating, form, is_normwise) == (context.floating, context.format, context.is_normwise)
+    return context if is_same else context.having(floating=floating, format=form, is_normwise=is_normwise)
 
 
 def apply(function: Callable[..., Any], *arguments: Value) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import hal
 from hal import Context, Value
 from hal.core.hazards import Cause, Mark
+from hal.floats import doubts
 from hal.ops import evidence
 from spu_kernels.compiler.passes.tiling.cuts import ELEMENTWISE
 from spu_kernels.compiler.rules import RULES
@@ -47,7 +48,14 @@ def handed_on(
             for own, p in zip(held[1:], (~operands[0], operands[0]))
         )
     if name in ELEMENTWISE:
-        return [[mark for marks in held for mark in marks]]
+        name = "square" if name == "integer_pow" and equation.params["y"] == 2 else name
+        name = (
+            "copy" if name == "convert_element_type" and equation.outvars[0].aval.dtype.kind == "f" else name
+        )
+        are_marked = list(map(bool, held))
+        return [
+            [doubts.after(name, x, i, operands, are_marked) for i, marks in enumerate(held) for x in marks]
+        ]
     return _moved(context, equation, operands, held, carried) if any(held) else [[] for _ in range(count)]
 
 
@@ -76,22 +84,31 @@ def _moved(
     context: Context, equation: Any, operands: Sequence[Value], held: Sequence[Marks], carried: range
 ) -> list[list[Mark]]:
     """The primitive's own kernel moves each layer of marks as it does the entries."""
-    layers: dict[tuple[Cause, int], dict[int, Value]] = {}
+    layers: dict[tuple[Cause, int], dict[int, Mark]] = {}
     for position, marks in enumerate(held):
         for number, mark in enumerate(marks):
-            layer = mark.cause, sum(x.cause == mark.cause for x in marks[:number])
-            layers.setdefault(layer, {})[position] = hal.broadcast_to(mark.where, operands[position].shape)
+            layers.setdefault((mark.cause, sum(x.cause == mark.cause for x in marks[:number])), {})[
+                position
+            ] = mark
+    name = equation.primitive.name
     parameters = equation.params | ({"fill_value": 0} if "fill_value" in equation.params else {})
-    found: list[list[Mark]] = [[] for _ in equation.outvars]
-    for (cause, _), layer in layers.items():
+
+    def move(layer: dict[int, Value], dtype: np.dtype) -> list[Value]:
         given = [
-            layer.get(i, hal.full(context, x.shape, False, hal.BOOL)) if i in carried else x
+            hal.broadcast_to(layer.get(i, hal.full(context, (), 0, dtype)), x.shape) if i in carried else x
             for i, x in enumerate(operands)
         ]
-        results = RULES[equation.primitive.name].kernel(*given, equation=equation, **parameters)
-        for i, x in enumerate(results if equation.primitive.multiple_results else [results]):
-            if x.is_secret and x.size and (equation.primitive.name != "sort" or i in layer):
-                found[i].append(Mark(hal.check.unobserved(x), cause))
+        results = RULES[name].kernel(*given, equation=equation, **parameters)
+        return list(map(hal.check.unobserved, results if equation.primitive.multiple_results else [results]))
+
+    found: list[list[Mark]] = [[] for _ in equation.outvars]
+    for (cause, _), layer in layers.items():
+        places = move({i: x.where for i, x in layer.items()}, hal.BOOL)
+        has_sizes = all(x.size is not None for x in layer.values())
+        sizes = move({i: x.size for i, x in layer.items()}, hal.INDEX) if has_sizes else [None] * len(places)
+        for i, (where, size) in enumerate(zip(places, sizes)):
+            if where.is_secret and where.size and (name != "sort" or i in layer):
+                found[i].append(Mark(where, cause, size))
     return found
 
 
@@ -122,7 +139,7 @@ def _few(context: Context, marks: Marks) -> list[Mark]:
         for x in marks
         if x.where.is_secret or hal.uniform(x.where) is None
     ]
-    distinct = list({(x.where.identity, x.cause): x for x in own}.values())
+    distinct = list({(x.where.identity, x.cause, id(x.size)): x for x in own}.values())
     errors = [x for x in distinct if x.cause != Cause.UNDEFINED]
     collapse(context, errors[:-_MOST_MARKS])
     either = undefined(distinct)

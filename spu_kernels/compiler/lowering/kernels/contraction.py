@@ -1,14 +1,16 @@
 """General dot products and convolutions, each as one batch of matrix products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jax import lax
 from numpy.lib.stride_tricks import sliding_window_view
 
 import hal
 from hal import Value
+from hal.core.hazards import Mark
 from spu_kernels.compiler.arrays import hal_dtype
 from spu_kernels.compiler.rules import rule
 
@@ -26,14 +28,28 @@ def _matrices(x: Value, *groups: Sequence[int]) -> Value:
     return hal.reshape(hal.transpose(x, [axis for group in groups for axis in group]), shape)
 
 
+def _product(x: Value, y: Value, precision: Any, arrange: Callable[[Value], Value]) -> Value:
+    """In the result's shape, and so are its marks."""
+    guard = x.context.recording.guard
+    whole = lax.Precision.HIGHEST in (precision if isinstance(precision, tuple) else (precision,))
+    before, product = len(guard.marks), hal.matmul(x, y, whole=whole)
+    guard.marks[before:] = [
+        x if x.size is None else Mark(arrange(x.where), x.cause, arrange(x.size))
+        for x in guard.marks[before:]
+    ]
+    return arrange(product)
+
+
 @rule("dot_general")
-def dot_general(x: Value, y: Value, *, dimension_numbers: Any, equation: Any, **_: Any) -> Value:
+def dot_general(
+    x: Value, y: Value, *, dimension_numbers: Any, precision: Any, equation: Any, **_: Any
+) -> Value:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
     x, y = widened(equation, x, y)
     x_free = [axis for axis in range(x.ndim) if axis not in (*x_summed, *x_batch)]
     y_free = [axis for axis in range(y.ndim) if axis not in (*y_summed, *y_batch)]
-    product = hal.matmul(_matrices(x, x_batch, x_free, x_summed), _matrices(y, y_batch, y_summed, y_free))
-    return hal.reshape(product, equation.outvars[0].aval.shape)
+    x, y = _matrices(x, x_batch, x_free, x_summed), _matrices(y, y_batch, y_summed, y_free)
+    return _product(x, y, precision, lambda product: hal.reshape(product, equation.outvars[0].aval.shape))
 
 
 @rule("conv_general_dilated")
@@ -48,6 +64,7 @@ def convolve(
     dimension_numbers: Any,
     feature_group_count: int,
     batch_group_count: int,
+    precision: Any,
     equation: Any,
     **_: Any,
 ) -> Value:
@@ -77,6 +94,10 @@ def convolve(
         rows.notes.source = image, None
     filters = _matrices(kernel, [*taps, inputs], [outputs])
     filters = hal.transpose(hal.reshape(filters, [filters.shape[0], groups, -1]), [1, 0, 2])
-    product = hal.transpose(hal.matmul(rows, filters), [1, 0, 2])
     order = [result_axes[0], *result_axes[2:], result_axes[1]]
-    return hal.transpose(hal.reshape(product, [shape[axis] for axis in order]), np.argsort(order).tolist())
+
+    def arrange(product: Value) -> Value:
+        product = hal.reshape(hal.transpose(product, [1, 0, 2]), [shape[axis] for axis in order])
+        return hal.transpose(product, np.argsort(order).tolist())
+
+    return _product(rows, filters, precision, arrange)
