@@ -170,7 +170,7 @@ class Protocol(Circuits[S]):
             [bits],
         )
 
-    # Indexing and tables, which have 64, 128 or 256 rows
+    # Indexing and tables, whose rows number a power of two, 64 or more
 
     def one_hot(self, x: S, width: int, count: int, ring: Ring) -> S:
         """[..., j] in `ring`, for j below `count`: whether the low `width` bits spell j."""

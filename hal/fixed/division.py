@@ -30,7 +30,7 @@ from hal.core.hazards import Cause
 from hal.core.reference import on_shares
 from hal.fixed.curves import accuracy, error_of, evaluate
 from hal.fixed.fitting import Curve
-from hal.fixed.limbs import digits, half_ring, rounded_to, sole_constant, times_entries
+from hal.fixed.limbs import digits, half_ring, rounded_to, sole_constant, times_entries, wide_product
 from hal.fixed.mantissas import Floating, may_be_zero, normalise, power_curve, root
 from hal.ops import infinity, ranges
 from hal.ops.ranges import magnitude
@@ -39,6 +39,9 @@ from protocols.runtime import compact
 _EXACT_BITS = 12  # below the last place of a quotient, so that an exact one is seldom rounded away
 _SAVED_COMPARISONS = 8  # what `sk.cost` shows an element to save by the reciprocal of a broadcast divisor
 _SHARE_GUARD = 3  # bits of a reciprocal, beyond those of the quotient
+_LONG_TABLE_STEPS = 16  # rows for each unit of a divisor
+_LEAST_ROWS, _MOST_ROWS = 1 << 9, 1 << 12
+_ROUNDS_TO_NORMALISE = 4
 _WIDEST_RECIPROCAL = 16  # of the divisors that one curve may span
 
 
@@ -61,6 +64,8 @@ def _divide(x: Value, y: Value) -> Value:
     x = _precise_constant(x) if x.is_constant else check.unobserved(to_secret(x))
     if x.sentinels:
         return _divide_sentinels(x, y)
+    if found := _long_curve(x, y):
+        return ops.broadcast_to(_by_long_table(x, y, *found), shape)
     if _is_share_of_a_whole(x, y):
         return _share(x, y)
     saved = (
@@ -70,6 +75,30 @@ def _divide(x: Value, y: Value) -> Value:
     if min(x.bounds[0], y.bounds[0]) >= 0:
         result = replace(result, bounds=(0, result.bounds[1]))
     return ops.broadcast_to(result, shape)
+
+
+def _long_curve(x: Value, y: Value) -> tuple[Curve, int] | None:
+    """The reciprocal over a divisor's whole range and its accuracy, if one long table is worth its bits."""
+    context, (low, high) = y.context, (math.ldexp(end, -y.scale) for end in y.bounds)
+    rows = max(_LONG_TABLE_STEPS * 2 ** math.frexp(high)[1], _LEAST_ROWS)
+    if low < 7 / 8 or rows > _MOST_ROWS or not y.scale or context.settings.exact_truncation:
+        return None
+    if context.costs.seconds(-_ROUNDS_TO_NORMALISE, rows * context.costs.table_row_bits * y.size) > 0:
+        return None
+    is_share = _is_share_of_a_whole(x, y)
+    curve = Curve(np.reciprocal, 7 / 8, high, relative=not is_share, rows=rows)
+    bits = accuracy(context, _SHARE_GUARD)
+    return (curve, bits) if error_of(context, curve, bits) <= 2.0**-bits else None
+
+
+def _by_long_table(x: Value, y: Value, curve: Curve, bits: int) -> Value:
+    """As for the totals of a softmax. Nothing is normalised, which saves most of a division's rounds."""
+    context = x.context
+    places = bits + math.frexp(curve.high)[1] * curve.relative
+    inverse = rounded_to(evaluate(y, curve, bits), min(places, half_ring(context)))
+    x = ranges.terms(x, 2)
+    low, high = (1.01 * math.ldexp(end, y.scale - x.scale) / y.bounds[0] for end in x.bounds)
+    return assume(wide_product(x, inverse, context.fraction_bits), min(low, 0), max(high, 0))
 
 
 def _is_share_of_a_whole(x: Value, y: Value) -> bool:

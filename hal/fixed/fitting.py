@@ -23,6 +23,7 @@ class Curve(NamedTuple):
     periodic: bool = False  # with a period of high - low, which is a power of two
     mantissa: bool = False  # never asked for between -1 and 1
     relative: bool = False  # errors count in proportion to the value
+    rows: int = 0  # of its table, if it is to have more than the usual
 
 
 class Fit(NamedTuple):
@@ -44,7 +45,11 @@ def fit(curve: Curve, bits: int, ring_bits: int, row_bits: float, headroom: floa
 
     Each row of the table costs `row_bits`. There is room to add numbers up to `headroom` to the value.
     """
-    fits = [each for rows in _ROWS for each in _fits(curve, rows, bits, ring_bits, headroom)]
+    fits = [
+        each
+        for rows in ([curve.rows] if curve.rows else _ROWS)
+        for each in _fits(curve, rows, bits, ring_bits, headroom)
+    ]
     tolerance = max(2.0**-bits, 1.5 * min(each.error for each in fits))
 
     def cost(candidate: Fit) -> float:

@@ -62,11 +62,21 @@ def _threshold(x: Value, constant: Value, side: int) -> Value:
 @elementwise(np.less, numeric=False)
 @overloadable
 def less(x: Value, y: Value) -> Value:
-    context, protocol = x.context, x.context.protocol
     if x.dtype == BOOL:
         return ~x & y
     if not x.size:
-        return full(context, x.shape, False, BOOL)
+        return full(x.context, x.shape, False, BOOL)
+    if x.is_constant and compact(x.data).size == 1:  # a ReLU and its derivative ask the same
+        return y.once(_exceeds, compact(x.data).item(), y.dtype, y.scale, y.bounds)
+    return _less(x, y)
+
+
+def _exceeds(y: Value, number: Any, *_kind: Any) -> Value:
+    return _less(full(y.context, y.shape, number, y.dtype), y)
+
+
+def _less(x: Value, y: Value) -> Value:
+    context, protocol = x.context, x.context.protocol
     if x.is_secret != y.is_secret:
         x, y = (x, _threshold(x, y, 1)) if x.is_secret else (_threshold(y, x, -1), y)
     x, y = aligned([wrap(x), wrap(y)])
@@ -145,6 +155,8 @@ def _extreme(x: Value, y: Value, choose: Any) -> Value:
         if other.is_constant and np.all(compact(other.data) == -choose(-np.inf, np.inf)):
             return value
     x, y = wrap(x), wrap(y)
+    if y.is_constant and not np.isnan(compact(y.data)).any():
+        x, y = y, x
     result = select(x < y, *((y, x) if choose is max else (x, y)))
     if not result.is_secret:
         return result

@@ -15,7 +15,7 @@ from protocols.defaults import Polynomials
 from protocols.masked.dealt import Dealt
 from protocols.masked.form import Form, Term
 from protocols.masked.parties import Parties
-from protocols.ring import BIT, PLANES, IntegerRing, bits_to_planes, tables
+from protocols.ring import BIT, PLANES, IntegerRing, tables
 from protocols.runtime import Data, Tensor
 
 _WORD_SECONDS = 3e-9  # to read one dealt word against a row of the table
@@ -65,10 +65,11 @@ def _select_by_bits(
     The sign tells a party its own share's bit at the hot position, so it must stay hidden.
     """
     graph, (count,), words = parties.graph, position.shape, len(table) // 64
-    vectors = bits_to_planes(np.eye(len(table), dtype=bool))
 
     def one_hot(position: np.ndarray) -> np.ndarray:
-        return np.take(vectors, position.view(np.int64), 0)
+        vectors = np.zeros((count, words), np.uint64)
+        vectors[np.arange(count), position.view(np.int64) >> 6] = np.uint64(1) << (position & np.uint64(63))
+        return vectors
 
     vector = graph.local(one_hot, (count, words), position)
     selection: Any = parties.deal(PLANES, vector, PLANES.bits)
