@@ -16,6 +16,8 @@ class UnsupportedError(Error):
 class RangeError(Error):
     """A number does not fit the fixed-point encoding, or a result depends on one that did not."""
 
+    is_private = False  # whether it tells of an error bit that the other parties have not seen
+
 
 class PrecisionError(RangeError):
     """A result in floats needs digits that a matrix product has dropped."""

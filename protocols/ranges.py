@@ -69,7 +69,7 @@ class Batch:
         return slice(int(self._ends[number]), int(self._ends[number + 1]))
 
     def each(self, flat: np.ndarray, arrays: Sequence[np.ndarray]) -> Iterator[tuple[Any, ...]]:
-        """For each test: its words by bucket, exponents, lengths, and part of an array as long as the choices."""
+        """For each test: its words by bucket, exponents, lengths, and part of an array like the choices."""
         for i, (test, words, exponents) in enumerate(zip(self._tests, arrays, arrays[len(self._tests) :])):
             own = flat[self.span(i)].reshape(test.spread)
             yield test.by_bucket(np.asarray(words)), exponents, test.lengths(exponents), own

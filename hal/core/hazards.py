@@ -18,6 +18,7 @@ class Cause(enum.IntFlag):
     DIVISOR = 2
     PRECISION = 4
     UNDEFINED = 8  # 0 / 0 in one of SPU's programs. It spoils its own entry, and is no error
+    SATURATED = 16  # an overflow that left the largest number, which will do for a divisor
 
 
 @dataclass(eq=False)

@@ -47,7 +47,7 @@ def exponential(x: Value, base: int | None = None, factor: float = 1.0, extra: i
     [inside] = times_entries(rounded_to(of_rest, inner_scale(context, 5, 2)), whole.data, factors, [bits])
     below, above = tails(x, lowest, highest + slack, slack)
     if context.settings.guard:
-        probes.mark(above, Cause.OVERFLOW)
+        probes.mark(above, Cause.SATURATED if factor == 1 and not extra else Cause.OVERFLOW)
     result = with_tails(inside, below, above, 0.0, largest)
     return assume(result, 0, 1.01 * factor * float(function(top)) + 2.0**-bits)
 

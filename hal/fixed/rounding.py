@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from hal import ops
-from hal.core import BOOL, REAL, Value, aligned, secret, to_secret
+from hal.core import BOOL, REAL, Value, aligned, probes, secret, to_secret
+from hal.core.hazards import Cause
 from hal.integers.division import divide_magnitudes
 from hal.ops import infinity
 from hal.ops.arithmetic import _times_factor
@@ -49,6 +50,8 @@ def round_half_away(x: Value) -> Value:
 @ops.elementwise(np.fmod, undefined="a remainder is taken of an infinity, or modulo zero")
 def remainder(x: Value, y: Value) -> Value:
     """With the sign of x, as C's fmod."""
+    if y.context.settings.guard:
+        probes.mark(ops.equal(y, 0), Cause.DIVISOR)
     if y.is_secret:
         x, y = aligned([x, y])
         rest = _remainder_by_secret(ops.absolute(x), ops.absolute(y))

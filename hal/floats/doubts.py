@@ -30,7 +30,7 @@ def after(
     if name == "sqrt":
         return Mark(where, cause, _half(size))
     if name in ("exp", "logistic"):
-        return Mark(where & (size > -_CLEAR_BITS), cause, size)
+        return Mark(where & (size > -_CLEAR_BITS), cause)
     if name not in ("add", "add_any", "sub", "mul", "div") or (name == "div" and position):
         return Mark(where, cause)
     number = number_of(other.within(x.context.inside_floats(x.format)))

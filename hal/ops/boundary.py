@@ -153,7 +153,7 @@ def testing(settings: Settings, tests: tuple[tuple[Layout, int, bytes, Shape, in
 
 @_cached
 def judging(settings: Settings, rows: int, pairs: int, count: int) -> Compiled:
-    """Takes fingerprints, pairs of their rows, and which pairs count for each of some bits. Gives the bits."""
+    """Gives error bits, from fingerprints, pairs of their rows, and which pairs count for each bit."""
     routine = Routine(
         settings, [fingerprint_layout(rows), Layout((pairs, 2), INDEX), Layout((count, pairs), BOOL)]
     )

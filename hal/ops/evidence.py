@@ -20,11 +20,12 @@ from protocols.ring.fingerprints import BITS
 
 _BATCH = 1 << 16  # elements: smaller tests wait for others, and share their steps
 _REMEDIES = {
-    Cause.OVERFLOW: "a number in fixed point overflowed, or came too near the limit for the guard to rule that "
-    'out. Scale the data towards 1, or use numbers="float" or ring=128',
-    Cause.DIVISOR: "a divisor in fixed point was zero or had rounded to zero. Discard that case with jnp.where, "
-    'keep the divisor above the step, or use numbers="float"',
-    Cause.PRECISION: 'a matrix product of floats dropped digits that were needed. Give it precision="highest"',
+    Cause.OVERFLOW: "a number in fixed point overflowed, or came too near the limit for the guard to rule "
+    'that out. Scale the data towards 1, or use numbers="float" or ring=128',
+    Cause.DIVISOR: "a divisor in fixed point was zero or had rounded to zero. Discard that case with "
+    'jnp.where, keep the divisor above the step, or use numbers="float"',
+    Cause.PRECISION: "a matrix product of floats dropped digits that were needed. Give it "
+    'precision="highest"',
 }
 
 
@@ -57,7 +58,8 @@ def collapse(mark: Mark, context: Context) -> None:
     if mark.cause != Cause.UNDEFINED:
         bits = to_secret(buckets(mark.where).source).data
         guard, probe = context.recording.guard, Probe(1, bits, context.predicate)
-        guard.add(mark.cause, [Clause.any_of(probe)], (bits, mark.cause, context.predicate))
+        cause = Cause.OVERFLOW if mark.cause == Cause.SATURATED else mark.cause
+        guard.add(cause, [Clause.any_of(probe)], (bits, cause, context.predicate))
 
 
 def adopt(context: Context, findings: Findings, fingerprints: Value) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from hal.core import REAL, Value, check, infinities, probes
 from hal.core.hazards import Cause, Clause
 from hal.core.probes import buckets, require_below
+from hal.core.value import ring_bounds
 from hal.ops import infinity
 from hal.ops.comparison import select
 from protocols.errors import RangeError
@@ -66,11 +67,15 @@ def _narrowed(x: Value, exponent: int) -> Value:
     return _cut(x, most)
 
 
+def is_negligible(x: Value) -> bool:
+    """Beside the largest number: their sum is as good as in range."""
+    return magnitude(x) <= x.context.settings.limit(x.scale) >> _NEGLIGIBLE_BITS
+
+
 def addends(x: Value, y: Value) -> tuple[Value, Value]:
     """Secrets of one scale, with bounds whose sum is in range."""
     limit = x.context.settings.limit(x.scale)
-    smaller, larger = sorted(map(magnitude, (x, y)))
-    if smaller + larger <= limit or smaller <= limit >> _NEGLIGIBLE_BITS or not _applies(x):
+    if magnitude(x) + magnitude(y) <= limit or not _applies(x) or is_negligible(x) or is_negligible(y):
         return x, y
     pair = [x, y]
     for side in sorted(range(2), key=lambda side: -magnitude(pair[side])):
@@ -116,7 +121,7 @@ def by_public(
 
 
 def block_count(x: Value, y: Value) -> int:
-    """Into how many partial sums to cut a matrix product, so that the guard need not allow for all its terms."""
+    """Into how many partial sums to cut a matrix product, so that its tests allow for fewer terms."""
     inner, results = x.shape[2], math.prod(x.context.ring.matmul_shape(x.shape, y.shape))
     is_at_risk = magnitude(x) * magnitude(y) * inner > x.context.settings.limit(x.scale + y.scale)
     if not (_applies(x) and results and is_at_risk and x.scale + y.scale > x.context.fraction_bits):
@@ -147,7 +152,9 @@ def factors(
             return require_below(other, max(_exponent(limit / count / magnitude(small)), 0))
     room = float(limit)
     if total is not None and scale > context.fraction_bits:
-        require_below(total, bits - 4)
+        require_below(
+            replace(total, bounds=ring_bounds(context.settings)), bits - 4
+        )  # its own are yet unproved
         room = 2.0**bits - 2 * SLACK * 2.0 ** (bits - 4)
     both = max(_exponent(room / count / SLACK), 0)
     sides = [buckets(each, axis) for each, axis in zip((x, y), axes)]

@@ -226,7 +226,7 @@ class Routine:
     def finish(
         self, results: Sequence[Value], layouts: Sequence[Layout] | None = None, may_wait: bool = False
     ) -> "Compiled":
-        """With the evidence of every hazard that has been reached. If tests `may_wait`, none costs a round."""
+        """With the evidence of every hazard that was reached. If tests `may_wait`, none costs a round."""
         layouts = list(map(Layout.of, results)) if layouts is None else layouts
         tensors, context = list(map(export, results, layouts)), self.context
         guard, graph = context.recording.guard, context.graph

@@ -34,7 +34,7 @@ def excess(parties: Parties, ring: IntegerRing, tests: Sequence[RangeTest]) -> F
     choices = graph.local(batch.choices, (batch.size,), *masks)
     choices.element_bytes = 1
     chosen = parties.deal(BIT, choices, 1)
-    roles = graph.each((), {x: OF_OTHER for x in parties.computing} | {parties.computing[0]: OF_LEADER})
+    roles = graph.each((), dict.fromkeys(parties.computing, OF_OTHER) | {parties.computing[0]: OF_LEADER})
     known = [x.known_or_zero for x in forms]
     shares: Tensor = graph.local(
         batch.fingerprints, batch.shape, roles, key, chosen, *known, *batch.exponents

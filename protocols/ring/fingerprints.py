@@ -117,7 +117,7 @@ def choices(ring: IntegerRing, r: np.ndarray, lows: np.ndarray, out: np.ndarray)
 
 
 def steps(ring: IntegerRing, m: np.ndarray, lows: np.ndarray) -> np.ndarray:
-    """[t, b, i]: the XOR of the two words that the rest of the mask may be, if m[b, i] hides a small number."""
+    """[t, b, i]: the XOR of the two words that the rest of the mask may be, if its secret is small."""
     fields = _fields(
         np.empty((len(lows), *m.shape), np.uint64), ring._view(m), np.minimum(lows, ring.bits - 1)
     )

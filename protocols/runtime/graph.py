@@ -250,7 +250,7 @@ class Graph:
             self._checked_by = max(self._checked_by, tensor.time)
 
     def hasten(self, tensor: Tensor, time: int) -> None:
-        """If it is needed at all, it is worked out by then, so that its large operands need not wait for it."""
+        """If it is needed at all, it is worked out by then, so that its large operands can be freed."""
         self.hastened[tensor] = time
 
     def send(

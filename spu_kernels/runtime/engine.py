@@ -14,7 +14,7 @@ import hal
 from hal.core.encoding import shadow_of
 from hal.core.hazards import places
 from hal.ops import boundary, evidence, reserving
-from hal.ops.stacking import Stacking
+from hal.ops.stacking import Pick, Stacking
 from protocols.errors import UnsupportedError
 from protocols.ring import threads
 from protocols.runtime import (
@@ -33,11 +33,11 @@ from protocols.transports.simulator import Simulator
 from spu_kernels.options import Options
 from spu_kernels.runtime import error_bits
 from spu_kernels.runtime.error_bits import Evidence, Hazards
+from spu_kernels.runtime.late_tests import LateTests
 from spu_kernels.runtime.polling import Notes, poll
 from spu_kernels.runtime.progress import Progress
 
 SharesByRank = Mapping[int, Sequence[hal.LocalShares]]  # by rank, then by value
-_MOST_LATE = 64  # runs whose late tests may wait for a run that has rounds enough
 
 
 class Stored(NamedTuple):
@@ -158,88 +158,60 @@ class Engine:
         self, header: OperationHeader, job: Job, values: Sequence[Stored], sources: Sequence[Source]
     ) -> list[Stored]:
         compiled, stacking, parameters, materials = job
-        name = self.identify(values) + str(next(self._serials))
-        given = error_bits.thinned([x.hazards for x in values], name)
+        given = error_bits.thinned(
+            [x.hazards for x in values], self.identify(values) + str(next(self._serials))
+        )
         hazards = [
             given[at] if isinstance(at, int) else error_bits.union(given[i] for i in at)
             for at in stacking.places
         ]
         if opened := error_bits.union(hazards[place] for place in places(compiled.opens)):
             self._require_sound(opened)
-        late = self._late_beside(compiled.program, error_bits.union(hazards))
+        late = LateTests(self.context, error_bits.union(hazards)).beside(
+            compiled.program, self.options.memory // 4
+        )
 
         def run(party: PartyContext) -> Conversation:
             party.parameters = parameters
             all_shares = stacking.stack([x.shares[party.rank] for x in values])
             own = compiled.run(party, all_shares, materials[party.rank] if materials else None)
-            results, *tested = yield from side_by_side(party.rank, [own, *self._testing(party, late)])
+            results, *tested = yield from side_by_side(party.rank, [own, *late.conversations(party)])
             return results, party.evidence.get(compiled.findings), tested
 
         outcomes = self.converse(header, run, compiled.program)
-        self._complete(late, {rank: tested for rank, (*_, tested) in outcomes.items()})
-        found = {rank: own for rank, (_, own, _) in outcomes.items() if rank < self.settings.party_count}
-        own = compiled.findings and Evidence(compiled.findings, compiled.program.digest, found)
+        all_shares, found, tested = ({rank: own[i] for rank, own in outcomes.items()} for i in range(3))
+        late.complete(tested)
+        found.pop(self.settings.party_count, None)
+        own = Evidence(compiled.findings, compiled.program.digest, found) if compiled.findings else None
         behind = {x: error_bits.of_result(x, hazards, own) for x in set(compiled.depends)}
-        all_shares = {rank: results for rank, (results, *_) in outcomes.items()}
         results = self._keep(
             stacking.pick_layouts(compiled.layouts), stacking.pick(all_shares), sources=sources
         )
-        marks = {index: len(compiled.depends) + i for i, index in enumerate(compiled.undefined)}
-
-        def undefined(index: int, row: int | None) -> Stored | None:
-            if index not in marks:
-                return None
-            one = Stacking((), [(marks[index], row)])
-            return self.adopt(
-                one.pick_layouts(compiled.layouts)[0], {k: x for k, [x] in one.pick(all_shares).items()}
-            )
-
         return [
-            x._replace(hazards=behind[compiled.depends[index]], undefined=undefined(index, row))
-            for x, (index, row) in zip(results, stacking.picks)
+            x._replace(
+                hazards=behind[compiled.depends[pick[0]]],
+                undefined=self._undefined(compiled, all_shares, pick),
+            )
+            for x, pick in zip(results, stacking.picks)
         ]
 
-    def _late_beside(self, program: Program, hazards: Hazards) -> list[Evidence]:
-        """Earlier runs whose late tests are to share this one's rounds. Their values take room meanwhile."""
-        late = [x for x in hazards if x.findings.late]
-        size = sum(test.x.share_bytes(self.settings) for x in late for test in x.findings.late)
-        if len(late) > _MOST_LATE or size > self.options.memory // 4:
-            return late
-        rounds = sum(1 for _ in itertools.islice(filter(None, program.rehearse()), 8)) if late else 0
-        return [x for x in late if sum(1 for _ in filter(None, self._tests(x).program.rehearse())) <= rounds]
-
-    def _tests(self, late: Evidence) -> hal.Compiled:
-        tests = (
-            (x.x, x.stride, x.exponents.astype(int).tobytes(), x.exponents.shape, x.width)
-            for x in late.findings.late
-        )
-        return boundary.testing(self.settings, tuple(tests))
-
-    def _testing(self, party: PartyContext, late: Sequence[Evidence]) -> list[Conversation]:
-        def values(x: Evidence) -> Sequence[hal.LocalShares]:
-            if party.rank in x.shares:
-                return x.shares[party.rank][1:]
-            return [[None] * len(test.x.holders(self.context)) for test in x.findings.late]  # at the observer
-
-        return [self._tests(x).run(party, values(x)) for x in late]
-
-    def _complete(self, late: Sequence[Evidence], tested: Mapping[int, Sequence[Any]]) -> None:
-        for i, each in enumerate(late):
-            each.complete({rank: tested[rank][i][0][0] for rank in each.shares})
+    def _undefined(self, compiled: hal.Compiled, all_shares: SharesByRank, pick: Pick) -> Stored | None:
+        if pick[0] not in compiled.undefined:
+            return None
+        marks = Stacking((), [(len(compiled.depends) + compiled.undefined.index(pick[0]), pick[1])])
+        return self._keep(marks.pick_layouts(compiled.layouts), marks.pick(all_shares))[0]
 
     def finish_tests(self, hazards: Hazards) -> None:
-        if late := [x for x in hazards if x.findings.late]:
+        if late := LateTests(self.context, hazards):
             header = {"operation": "test ranges"}
-            self._complete(
-                late, self.converse(header, lambda own: side_by_side(own.rank, self._testing(own, late)))
-            )
+            late.complete(self.converse(header, lambda own: side_by_side(own.rank, late.conversations(own))))
 
     def error_bits(self, groups: Sequence[Hazards]) -> ErrorBits:
         """A secret bit for each group, none of which is empty."""
         self.finish_tests(error_bits.union(groups))
         case = error_bits.case_for(groups)
         compiled = boundary.judging(self.settings, int(case.pairs.max()) + 1, *case.counted.shape[::-1])
-        arguments = {
+        arguments: Any = {
             rank: [[case.fingerprints.get(rank)], [case.pairs], [case.counted]]
             for rank in self.transport.local
         }

@@ -56,7 +56,9 @@ def open_values(
     if not is_here:
         return None
     if error and opened[-1].any():  # only now, so that the others cannot tell
-        raise evidence.error(error.causes[0], "the result")
+        withheld = evidence.error(error.causes[0], "the result")
+        withheld.is_private = True
+        raise withheld
     arrays |= {x: np.where(arrays[own], x.dtype.type(np.nan), arrays[x]) for x, own in undefined.items()}
     return {x: _with_gaps(x, arrays[x]) for x in wanted}
 

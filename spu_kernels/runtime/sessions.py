@@ -1,5 +1,6 @@
 """A session: parties that share inputs, run programs on them and reveal results."""
 
+import contextlib
 import functools
 import json
 import os
@@ -12,7 +13,7 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from protocols.errors import Error, PartyError, RangeError, UnsupportedError, needing_extra
+from protocols.errors import PartyError, RangeError, UnsupportedError, needing_extra
 from protocols.runtime import Traffic
 from spu_kernels.compiler import pipeline
 from spu_kernels.compiler.specialisation import SpecialisationCache
@@ -76,6 +77,9 @@ class Session:
     ) -> None:
         if error is None or (isinstance(error, SystemExit) and not error.code):
             with self._engine.progress("closing: waiting for the other parties"):
+                self._engine.transport.close()
+        elif isinstance(error, RangeError) and error.is_private:
+            with contextlib.suppress(PartyError):  # as if the script had ended here
                 self._engine.transport.close()
         else:
             self._fail(error)
@@ -311,10 +315,7 @@ class Session:
 
     def _fail(self, error: BaseException) -> None:
         # Any other message might quote a secret.
-        kind = (
-            Error if isinstance(error, RangeError) else type(error)
-        )  # the error bit is its receiver's alone
-        self._engine.transport.close(str(error) if isinstance(error, PartyError) else kind.__name__)
+        self._engine.transport.close(str(error) if isinstance(error, PartyError) else type(error).__name__)
 
 
 def parse(options: Mapping[str, Any]) -> Options:

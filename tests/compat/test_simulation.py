@@ -55,10 +55,26 @@ def test_arguments_are_rounded_to_the_configured_precision():
     assert sim_jax(Simulator(3, RuntimeConfig(config)), lambda a: a)(1 + 2**-12) == 1
 
 
-def test_a_fault_in_rows_that_the_caller_discards_only_warns():
+def test_an_overflow_or_a_vanished_divisor_is_an_error():
+    for function, x in ((jnp.square, 2.0**14), (lambda x: 1 / (x * x), 0.0), (lambda x: x / (x * 1e-9), 2.0)):
+        with warnings.catch_warnings(), pytest.raises(sk.RangeError, match=r'withheld.*numbers="float"'):
+            warnings.simplefilter("error")
+            sim_jax(ABY3, function)(np.array([1e4 if x == 2 else 1.0, x]))
+
+
+def test_an_argument_outside_its_domain_only_warns():
+    with pytest.warns(sk.PrecisionWarning, match="negative number"):
+        assert sim_jax(ABY3, jnp.sqrt)(np.array([4.0, -1.0]))[0] == pytest.approx(2, abs=1e-4)
+
+
+def test_zero_by_zero_spoils_its_own_entry_alone():
+    def shuffled_means(sums, counts, order):
+        means = sums / counts
+        return jax.lax.sort([order, 2 * means], num_keys=1)[1], means.sum(), jnp.nan_to_num(means)
+
     sums, counts = np.array([3.0, 0.0]), np.array([2.0, 0.0])
-    with pytest.warns(sk.PrecisionWarning, match="divisor is zero"):
-        assert sim_jax(ABY3, jnp.divide)(sums, counts)[0] == pytest.approx(1.5, abs=1e-4)
+    means, total, cleaned = sim_jax(ABY3, shuffled_means)(sums, counts, np.array([2, 1]))
+    np.testing.assert_allclose([*means, total, *cleaned], [np.nan, 3, 1.5, 1.5, 0], atol=1e-4)
     with pytest.raises(sk.RangeError, match="divisor is zero"):
         sim_jax(Simulator.simple(3, ProtocolKind.ABY3, FieldType.FM64, check=True), jnp.divide)(sums, counts)
 

@@ -147,7 +147,7 @@ def test_a_reveal_within_a_call_is_not_repeated_for_each_tile(runs):
 
     with mock.patch.object(Masked, "reveal", autospec=True, side_effect=Masked.reveal) as reveal:
         fixed.cost(lambda x, s: function(x, s), LONG, LONG[0], memory=MEMORY)
-    assert reveal.call_count == 1
+    assert reveal.call_count == 2  # the error bit, and the value
     assert_matches_jax(function, LONG, LONG[0], memory=MEMORY)
     assert runs.called
 

@@ -314,3 +314,19 @@ def test_the_missing_extra_is_named(workers, monkeypatch):
     monkeypatch.delattr(sk.dask, "sources", raising=False)
     with pytest.raises(sk.ConfigError, match=r"spu-kernels\[dask\]"):
         workers.table("alice", ["a.parquet"])
+
+
+@pytest.mark.parametrize("first", [1, 2**14])
+def test_an_overflow_in_one_partition_is_an_error_of_the_total(first, tmp_path):
+    rows = np.r_[np.float32([[first] * 3]), ROWS]
+    with sk.simulate(numbers="fixed", check=False) as mpc, sk.dask.Workers(mpc) as workers:
+        squares = workers.input("alice", in_chunks(rows)).map_partitions(jnp.square).persist()
+        workers.save(squares, tmp_path)
+        assert_close(mpc.reveal(squares.get_partition(1)), rows[10:20] ** 2)
+        for each in (squares, workers.load(tmp_path)):
+            total = each.map_partitions(jnp.sum).sum()
+            if first == 1:
+                assert_close(mpc.reveal(total), np.square(rows).sum())
+            else:
+                with pytest.raises(sk.RangeError, match="withheld"):
+                    mpc.reveal(total)

@@ -236,3 +236,19 @@ def test_parties_cut_tiles_for_the_least_memory(protocol):
     for traffic, result in in_threads(play, names):
         assert traffic.bytes == cost.bytes
         np.testing.assert_array_equal(result, jax.nn.relu(x))
+
+
+@pytest.mark.parametrize("protocol", ["masked", "two_party"])
+def test_only_its_receiver_hears_of_an_overflow(protocol):
+    names = NAMES[: 3 if protocol == "masked" else 2]
+    cluster = new_cluster(names, protocol=protocol)
+
+    def play(name):
+        try:
+            with sk.connect(cluster, party=name, numbers="fixed") as mpc:
+                x = mpc.input("alice", lambda: X * 2**13)
+                return mpc.reveal(mpc.run(jnp.square, x), to="bob")
+        except sk.Error as error:
+            return type(error)
+
+    assert in_threads(play, names) == [None, sk.RangeError, None][: len(names)]

@@ -118,6 +118,8 @@ def test_exp_saturates_without_the_check():
         return 1 / (1 + jnp.exp(-x))
 
     assert_matches_jax(sigmoid, f32(-1e9, -600, -31, -30.6, -30, 0, 600), check=False)
+    with pytest.raises(sk.RangeError, match="withheld"):
+        fixed.secure(lambda x: jnp.log(1 + jnp.exp(x)), check=False)(f32(0, 40))
 
 
 @pytest.mark.parametrize("mask", [-np.inf, -1e9, -1e30, np.finfo(np.float32).min])

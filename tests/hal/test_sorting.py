@@ -45,7 +45,7 @@ def test_keys_at_the_ends_of_their_range(network):
 
     signed = np.resize(np.array([2**31 - 1, -(2**31), 0, -1, 1, 2**30, -7], np.int32), 40)
     real = np.resize(np.array([7.5, -7.5, 0, 2.0**-18, -(2.0**-18), 1], np.float32), 40)
-    assert_matches_jax(function, signed, signed.view(np.uint32), real, network=network)
+    assert_matches_jax(function, signed, signed.view(np.uint32), real, network=network, guard=False)
 
 
 @both_methods
@@ -66,7 +66,7 @@ def test_five_parties_with_exact_truncation():
 @pytest.mark.parametrize("options", [{}, {"protocol": "plain"}], ids=["masked", "plain"])
 def test_overflowed_keys_still_have_one_order(options):
     """Comparisons that contradicted one another would tell how far the keys had overflowed."""
-    with fixed.simulate(check=False, network=NARROW_LINK, **options) as mpc:
+    with fixed.simulate(check=False, guard=False, network=NARROW_LINK, **options) as mpc:
         keys = mpc.run(lambda x: x * 2.0**43, mpc.input("alice", lambda: grid(4, 100, scale=4)))
         first, second = (mpc.reveal(mpc.run(jnp.argsort, keys)) for _ in range(2))
     np.testing.assert_array_equal(first, second)

@@ -93,6 +93,12 @@ CASES = {
     "doubling": (repeated(lambda x: x + x * 1.0, 46), (f32(2**-9),), (f32(1),)),
     "rolled loop": (repeated(lambda x: x * x, 2000), (f32(0.5, 1),), (f32(0.5, 2),)),
     "exp": (jnp.exp, (f32(-1e9, 29),), (f32(1, 31),)),
+    "exp that its bounds condemn": (
+        lambda x, p: jnp.where(p > 0, jnp.exp(jnp.clip(x, 35, 50))[::-1], 0),
+        (f32(1), f32(0)),
+        (f32(1), f32(1)),
+    ),
+    "high power": (lambda x: x**20, (f32(2.3),), (f32(2.5),)),
     "quotient": (jnp.divide, (f32(1e9, 1), f32(2**-10, 3)), (f32(1e9, 1), f32(2**-16, 3))),
     "shared divisor": (jnp.divide, (with_one(1e9, 3000), f32(0.5)), (with_one(1e9, 3000), f32(2**-16))),
     "negative power": (lambda x: x**-3, (f32(2**-13),), (f32(2**-16),)),
@@ -124,6 +130,7 @@ DIVISORS = {
     "zero by zero": (jnp.divide, (f32(0), f32(1)), (f32(0), f32(0))),
     "shared": (jnp.divide, (grid(0, 3000), f32(2)), (grid(0, 3000), f32(0))),
     "reciprocal": (lambda x: 1 / (x * x), (f32(0.5),), (f32(0),)),
+    "remainder": (jnp.mod, (f32(5), f32(3)), (f32(5), f32(1e-7))),
     "rsqrt": (lambda x: lax.rsqrt(x + 1e-8), (f32(4),), (f32(0),)),
     "selected": (
         lambda x, n, p: jnp.where(p[::-1] > 0, (2 * (x / n) + 1)[::-1], 0),
@@ -200,6 +207,16 @@ def test_products_of_any_size_are_right_or_withheld(seed):
                 np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-5)
                 outcomes.append(True)
     assert 10 < sum(outcomes) < 140
+
+
+@pytest.mark.parametrize("ring", [64, 128])
+@pytest.mark.parametrize("protocol", ["masked", pytest.param("two_party", marks=pytest.mark.slow)])
+def test_a_product_a_little_beyond_the_limit_never_passes(ring, protocol):
+    """Whether its factors pass is left to their masks, so the test of the product itself must hold."""
+    root = 2.0 ** {64: 13, 128: 37}[ring]
+    with simulate(ring=ring, protocol=protocol) as mpc:
+        for size in np.linspace(1.001, 1.55, 40 if protocol == "two_party" else 120):
+            assert_withheld(mpc, mpc.run(jnp.square, mpc.input("alice", lambda size=size: f32(size * root))))
 
 
 @pytest.mark.slow
@@ -362,6 +379,14 @@ def test_a_product_of_floats_that_drops_needed_digits(is_public):
     assert_close(sk.secure(function, check=False)(FAR_APART / 3, groups), function(FAR_APART / 3, GROUPS))
     with pytest.raises(sk.PrecisionError, match='precision="highest"'):
         sk.secure(function, check=False)(FAR_APART, groups)
+
+
+def test_an_addend_does_not_clear_what_exp_has_magnified():
+    def function(z, groups):
+        return jnp.exp(jnp.exp(z) @ groups * 1e27) + 1e20
+
+    with pytest.raises(sk.PrecisionError):
+        sk.secure(lambda z, g: function(z, g)[:, 1:], check=False)(FAR_APART, GROUPS)
 
 
 @pytest.mark.slow

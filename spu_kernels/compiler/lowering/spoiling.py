@@ -13,7 +13,7 @@ import hal
 from hal import Context, Value
 from hal.core.hazards import Cause, Mark
 from hal.floats import doubts
-from hal.ops import evidence
+from hal.ops import evidence, ranges
 from spu_kernels.compiler.passes.tiling.cuts import ELEMENTWISE
 from spu_kernels.compiler.rules import RULES
 
@@ -52,11 +52,26 @@ def handed_on(
         name = (
             "copy" if name == "convert_element_type" and equation.outvars[0].aval.dtype.kind == "f" else name
         )
+        held = [[_saturation(name, x, i, operands) for x in marks] for i, marks in enumerate(held)]
         are_marked = list(map(bool, held))
         return [
             [doubts.after(name, x, i, operands, are_marked) for i, marks in enumerate(held) for x in marks]
         ]
     return _moved(context, equation, operands, held, carried) if any(held) else [[] for _ in range(count)]
+
+
+def _saturation(name: str, mark: Mark, position: int, operands: Sequence[Value]) -> Mark:
+    """A modest number over the largest one is 0, as over infinity: so in 1 / (1 + exp(-x))."""
+    other = hal.check.unobserved(operands[-1 - position])
+    if mark.cause != Cause.SATURATED or name in ("neg", "select_n", "copy", "stop_gradient"):
+        return mark
+    is_fixed = other.dtype == hal.REAL and not any(x.format for x in operands)
+    if is_fixed and name in ("add", "sub") and ranges.is_negligible(hal.to_secret(other)):
+        return mark
+    if is_fixed and name == "div" and position:
+        modest = other.context.settings.largest_finite(2 * other.context.fraction_bits) / 4
+        return Mark(mark.where & ((other < -modest) ^ (other > modest)), Cause.OVERFLOW)
+    return mark._replace(cause=Cause.OVERFLOW)
 
 
 def _carried(equation: Any, operands: Sequence[Value]) -> range:
@@ -107,7 +122,7 @@ def _moved(
         has_sizes = all(x.size is not None for x in layer.values())
         sizes = move({i: x.size for i, x in layer.items()}, hal.INDEX) if has_sizes else [None] * len(places)
         for i, (where, size) in enumerate(zip(places, sizes)):
-            if where.is_secret and where.size and (name != "sort" or i in layer):
+            if hal.uniform(where) is not False and where.size and (name != "sort" or i in layer):
                 found[i].append(Mark(where, cause, size))
     return found
 
@@ -135,9 +150,7 @@ def _spreads(small: Sequence[int], large: Sequence[int]) -> bool:
 
 def _few(context: Context, marks: Marks) -> list[Mark]:
     own = [
-        x._replace(where=hal.check.unobserved(x.where))
-        for x in marks
-        if x.where.is_secret or hal.uniform(x.where) is None
+        x._replace(where=hal.check.unobserved(x.where)) for x in marks if hal.uniform(x.where) is not False
     ]
     distinct = list({(x.where.identity, x.cause, id(x.size)): x for x in own}.values())
     errors = [x for x in distinct if x.cause != Cause.UNDEFINED]
