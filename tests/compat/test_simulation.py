@@ -59,7 +59,7 @@ def test_an_overflow_or_a_vanished_divisor_is_an_error():
     for function, x in ((jnp.square, 2.0**14), (lambda x: 1 / (x * x), 0.0), (lambda x: x / (x * 1e-9), 2.0)):
         with warnings.catch_warnings(), pytest.raises(sk.RangeError, match=r'withheld.*numbers="float"'):
             warnings.simplefilter("error")
-            sim_jax(ABY3, function)(np.array([1e4 if x == 2 else 1.0, x]))
+            sim_jax(ABY3, function)(np.array([x]))
 
 
 def test_an_argument_outside_its_domain_only_warns():

@@ -67,7 +67,7 @@ def test_maps_wait_until_they_are_needed_and_persist_runs_them_once(mpc, workers
     kept = positive.map_partitions(jnp.add, positive).persist()
     before = mpc.traffic
     total = kept.map_partitions(jnp.sum).sum()
-    assert mpc.traffic == before
+    assert (mpc.traffic - before).rounds <= 1  # in which the guard deals
     assert_close(mpc.reveal(total), 2 * jax.nn.relu(ROWS).sum())
     assert_close(mpc.reveal(kept.get_partition(-1)), 2 * jax.nn.relu(ROWS[20:]))
     assert mpc.reveal(x.map_partitions(lambda x: x["signs"][0]).sum()) == (ROWS[::10, 0] > 0).sum()

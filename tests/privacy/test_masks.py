@@ -64,8 +64,13 @@ def comparisons(x):
 
 
 def test_sign(on_boundaries):
-    results, x = on_boundaries(comparisons, np.array([*VALUES, 2.0**42, -(2.0**42)], np.float32))
+    results, x = on_boundaries(comparisons, np.array([*VALUES, 2.0**42, -(2.0**42)], np.float32), guard=False)
     np.testing.assert_equal(results, jax.tree.map(np.asarray, jax.jit(comparisons)(x)))
+
+
+def test_the_guard_passes_its_thresholds_under_any_mask(on_boundaries):
+    results, x = on_boundaries(lambda x: x + x, np.array([*VALUES, 2.0**40 - 2**16, -(2.0**40)], np.float32))
+    np.testing.assert_equal(results, x + x)
 
 
 def scalings(x):

@@ -27,6 +27,7 @@ CHOICES = {
     "max_loop_steps": 3,
     "network": "lan",
     "numbers": "fixed",
+    "guard": False,
     "threads": 3,
     "memory": 1 << 30,
 }
@@ -39,7 +40,15 @@ def masked_zeros(mpc):
 
 
 def test_every_option_is_tried_below():
-    assert set(Options.__dataclass_fields__) == {*CHOICES, "parties", "helper", "protocol", "check", "room"}
+    assert set(Options.__dataclass_fields__) == {
+        *CHOICES,
+        "parties",
+        "helper",
+        "protocol",
+        "check",
+        "guard",
+        "room",
+    }
 
 
 @pytest.mark.parametrize("options", [{}, CHOICES], ids=["defaults", "others"])

@@ -39,7 +39,9 @@ def handed_on(
             held[position] = ()
     if not any(held):
         return [[] for _ in range(count)]
-    if name in ("add", "add_any", "sub") or equation.outvars[0].aval.dtype.kind in "biu":
+    if name in ("add", "add_any", "sub") or (
+        name in ELEMENTWISE and equation.outvars[0].aval.dtype.kind in "biu"
+    ):
         # SPU's programs count on 0 / 0 to add nothing.
         held = [[x for x in marks if x.cause != Cause.UNDEFINED] for marks in held]
     if name == "select_n" and operands[0].dtype == hal.BOOL:

@@ -83,7 +83,8 @@ def test_a_pixel_is_opened_once_however_many_patches_hold_it():
         return lax.conv(x * x, kernel, (1, 1), "SAME")
 
     small, large = (fixed.cost(convolve, grid(0, 1, 4, 16, 16), grid(1, 4, 4, size, size)) for size in (1, 5))
-    assert (large.rounds, large.bytes) == (small.rounds, small.bytes)
+    assert large.rounds == small.rounds
+    assert large.bytes <= small.bytes + 2 * 4 * 4 * 25  # the guard's bits for the larger kernel
 
 
 def test_a_matrix_product_takes_one_round():

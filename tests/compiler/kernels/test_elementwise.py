@@ -102,7 +102,7 @@ def test_products_round_to_a_neighbour_without_bias_and_never_wrap():
     x, y = random.integers(-(2**31) + 2**8, 2**31 - 2**8, (2, 100_000))
     with enable_x64(True):
         rounded, floored = (
-            fixed.secure(jnp.multiply, exact_truncation=exact)(x / 2**18, y / 2**18) * 2**18
+            fixed.secure(jnp.multiply, exact_truncation=exact, guard=False)(x / 2**18, y / 2**18) * 2**18
             for exact in (False, True)
         )
     np.testing.assert_array_equal(floored, x * y >> 18)

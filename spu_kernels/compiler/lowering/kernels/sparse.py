@@ -106,7 +106,9 @@ def bcoo_dot_general(
     if totals.is_secret and not totals.format:
         terms = _most_in_a_row(indices, [axis - batch_rank for axis in written])
         terms *= math.prod(shape[axis] for axis in summed if axis not in sparse_axes)
-        ranges.factors(hal.to_secret(data), hal.to_secret(whole), terms, totals)
+        ranges.factors(
+            hal.to_secret(data), hal.to_secret(whole if whole.size <= rows.size else rows), terms, totals
+        )
     return hal.rounded(totals)
 
 
