@@ -41,7 +41,10 @@ def _floats() -> str:
         for f, guard in ((jnp.matmul, False), (jnp.matmul, True), (whole, True))
     ]
     off, on, highest = (f"{x.rounds} rounds and {x.bytes / 1e6:,.0f} MB" for x in costs)
-    return f'In floats, `matmul` takes {off} without the guard, {on} with it, and {highest} with `precision="highest"`.'
+    return (
+        f"In floats, `matmul` takes {off} without the guard, {on} with it, "
+        f'and {highest} with `precision="highest"`.'
+    )
 
 
 def main() -> None:

@@ -93,6 +93,18 @@ class Recording:
         self.guard = Guard()
         self.is_guarded = settings.guard
 
+    def close(self) -> None:
+        """Lets go of all that the schedule does not need. A block's steps would keep it alive."""
+        for each in (
+            self.evaluated,
+            self.restored,
+            self.public_sentinels,
+            self.graph.tensors,
+            self.graph.hastened,
+        ):
+            each.clear()
+        self.guard = Guard()
+
     @contextlib.contextmanager
     def thrifty(self, times: float) -> Iterator[None]:
         """What is recorded inside is planned as if traffic cost so many times as much."""

@@ -76,6 +76,8 @@ class Guard:
 
     def add(self, cause: Cause, clauses: Sequence[Clause], key: Hashable) -> None:
         """What is being recorded depends on this hazard, which may be known by its key."""
+        if not any(len(clause.rows) for clause in clauses):
+            return
         if key not in self.known:
             self.known[key] = self.enter(cause, clauses)
         self.reached |= self.known[key]
@@ -104,4 +106,8 @@ class Guard:
 
 def places(members: int) -> list[int]:
     """Of the bits that are set."""
-    return [place for place, digit in enumerate(bin(members)[:1:-1]) if digit == "1"]
+    found = []
+    while members:
+        found.append(members.bit_length() - 1)
+        members ^= 1 << found[-1]
+    return found[::-1]

@@ -247,6 +247,7 @@ class Routine:
     def finish_with(self, tensors: Sequence[Sequence[Any]], layouts: Sequence[Layout]) -> "Compiled":
         chain = itertools.chain.from_iterable
         program = Program(self.context.graph, list(chain(self._tensors)), list(chain(tensors)))
+        self.context.recording.close()
         return Compiled(program, layouts, list(map(len, tensors)))
 
 

@@ -33,9 +33,9 @@ _NOTHING, _PARTY, _REPLAY, _TRANSCRIPTS = range(4)
 
 class _Call(NamedTuple):
     function: Callable[..., Any]
-    operands: list[int]
+    operands: tuple[int, ...]  # the garbage collector leaves tuples of numbers alone
     result: int
-    last_uses: list[int]
+    last_uses: tuple[int, ...] = ()
 
 
 @dataclass
@@ -165,6 +165,7 @@ class _Part:
         if program.lead:
             self._find_early_calls()
         self._mark_last_uses()
+        del self._registers
 
     def prepare(self, party: PartyContext, arguments: Sequence[Any], stop: int) -> Conversation:
         registers = self._initial.copy()
@@ -246,7 +247,7 @@ class _Part:
         turn = _Round(frame_sizes(step.sends))
         for tensor in step.work.get(self._rank, ()):
             function, operands = self._instruction(tensor)
-            turn.calls.append(_Call(function, operands, self._home(tensor), []))
+            turn.calls.append(_Call(function, tuple(operands), self._home(tensor)))
             turn.effort += tensor.size
         if self._rank != self._observer:
             turn.witnessed = list(map(self._register, step.witnessed))
@@ -260,8 +261,9 @@ class _Part:
                 filled[send.sender] += send.size
                 turn.incoming.append((send.sender, slice(start, start + send.size), self._home(send)))
         for block in step.blocks:
-            operands = list(map(self._register, block.operands))
-            turn.blocks.append(_Call(block.converse, operands, self._home(block), []))
+            turn.blocks.append(
+                _Call(block.converse, tuple(map(self._register, block.operands)), self._home(block))
+            )
         return turn
 
     def _instruction(self, tensor: Tensor) -> tuple[Callable[..., Any], list[int]]:
@@ -295,15 +297,16 @@ class _Part:
     def _mark_last_uses(self) -> None:
         used_later = set(self._results)
 
-        def mark(registers: list[int], last_uses: list[int]) -> None:
-            last_uses.extend(set(registers) - used_later)
-            used_later.update(registers)
+        def last_uses(registers: Sequence[int]) -> tuple[int, ...]:
+            last = tuple(set(registers) - used_later)
+            used_later.update(last)
+            return last
 
         for turn in reversed(self._rounds):
             for registers in (turn.witnessed, *turn.outgoing.values(), *(x.operands for x in turn.blocks)):
-                mark(registers, turn.last_uses)
-            for call in reversed(turn.early + turn.calls):
-                mark(call.operands, call.last_uses)
+                turn.last_uses += last_uses(registers)
+            for calls in (turn.calls, turn.early):
+                calls[::-1] = [_Call(*call[:3], last_uses(call.operands)) for call in reversed(calls)]
 
 
 def _draw(draw: Draw, step: int, party: PartyContext, replay: int, transcripts: list[bytes]) -> np.ndarray:

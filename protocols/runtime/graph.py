@@ -43,11 +43,24 @@ class Source(NamedTuple):
 class Tensor:
     """An array that each of its holders will have by round `time`. Their copies may differ."""
 
-    is_public = False  # every party works it out for itself, and should get the same
-    extra_seconds = 0.0  # that a holder takes to make it, beyond one pass over it
+    # A long program has millions, and the garbage collector would visit a dictionary for each.
+    __slots__ = (
+        "element_bytes",
+        "extra_seconds",
+        "holders",
+        "index",
+        "is_public",
+        "operands",
+        "shape",
+        "size",
+        "source",
+        "time",
+    )
 
     def __init__(self, graph: "Graph", shape: Shape, holders: Group, operands: Sequence[Any] = ()) -> None:
-        self.shape = shape
+        self.shape, self.size = shape, math.prod(shape)
+        self.is_public = False  # every party works it out for itself, and should get the same
+        self.extra_seconds = 0.0  # that a holder takes to make it, beyond one pass over it
         self.holders = holders
         self.operands = operands
         self.time = graph.offline_start
@@ -58,10 +71,6 @@ class Tensor:
         self.index = len(graph.tensors)
         graph.tensors.append(self)
         graph.shadows += holders == graph.observer_alone
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -89,18 +98,19 @@ class Argument(Tensor):
 class Local(Tensor):
     """Each holder applies `function` to its own copies of the operands."""
 
+    __slots__ = ("function",)
     function: Callable[..., Any]
 
 
 class Parameter(Local):
     """A public array that every party works out before a replay begins. It belongs to no one graph."""
 
-    is_public, time, source, element_bytes = True, 0, Source(), 8
-
     def __init__(
         self, table: Any, shape: Shape, holders: Group, function: Callable[..., Any], operands: Sequence[Any]
     ) -> None:
-        self.table, self.shape, self.holders = table, shape, holders
+        self.table, self.shape, self.size, self.holders = table, shape, math.prod(shape), holders
+        self.is_public, self.time, self.source = True, 0, Source()
+        self.element_bytes, self.extra_seconds = 8, 0.0
         self.function, self.operands = function, operands
         self.example: Any = function(*(x.example if isinstance(x, Parameter) else x for x in operands))
         self.index = len(table.all)
@@ -115,12 +125,14 @@ class Parameter(Local):
 class Each(Tensor):
     """Another tensor at each holder, under one name: shares, typically."""
 
+    __slots__ = ("parts",)
     parts: Mapping[int, Any]
 
 
 class Draw(Tensor):
     """Uniform ring elements from a key that only the holders have. With one holder, they are private."""
 
+    __slots__ = ("ring",)
     ring: Ring
 
 
@@ -133,6 +145,7 @@ class Kept(Tensor):
 class Send(Tensor):
     """The low `width` bits of `payload`, as the bytes that travel."""
 
+    __slots__ = ("payload", "purpose", "receiver", "sender", "width")
     sender: int
     receiver: int
     payload: Data

@@ -45,13 +45,14 @@ def crude_bytes(steps: Sequence[Step], arguments: Sequence[Tensor]) -> int:
     tensors = set(arguments)
     for step in steps:
         tensors.update(step.sends, *step.work.values())
-    copies = 2 + _SCRATCH_OF_RESULT + _SCRATCH_OF_HEAVY  # the tensor itself, and its frame
+    sizes = [x.nbytes for x in tensors]
+    scratch = (_SCRATCH_OF_RESULT + _SCRATCH_OF_HEAVY) * max(sizes, default=0)  # one step's at a time
     in_blocks = sum(block.memory() for step in steps for block in step.blocks)
-    return copies * sum(x.nbytes for x in tensors) + in_blocks
+    return sum(sizes) + sum(x.nbytes for step in steps for x in step.sends) + scratch + in_blocks
 
 
 def _is_view(data: Any) -> bool:
-    return isinstance(data, Local) and getattr(data.function, "is_view", False)
+    return type(data) is Local and getattr(data.function, "is_view", False)
 
 
 def _own(data: Any, party: int) -> Tensor | None:

@@ -35,11 +35,6 @@ class Evidence:
         """Evidence of one kind can be added up."""
         return self.program, self.findings.rows, self.findings.pairs.tobytes(), self.findings.places.tobytes()
 
-    def complete(self, late: Mapping[int, np.ndarray]) -> None:
-        """With each party's fingerprints of the late tests. All values that hold it gain by that."""
-        self.shares = {rank: [[np.concatenate([self.shares[rank][0][0], own])]] for rank, own in late.items()}
-        self.findings = replace(self.findings, late=())
-
     @classmethod
     def of_bit(cls, causes: int, shares: Mapping[int, Any]) -> "Evidence":
         """From an error bit that was saved."""

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,11 @@ def _rounds(program: Program) -> int:
 class LateTests:
     def __init__(self, context: hal.Context, hazards: Hazards) -> None:
         self._context = context
-        self._programs = {x: self._compiled(x) for x in hazards if x.findings.late}
+        # Copies, since another thread of a simulation may complete the same evidence meanwhile.
+        self._waiting = {x: own for x in hazards if (own := replace(x)).findings.late}
 
     def __bool__(self) -> bool:
-        return bool(self._programs)
+        return bool(self._waiting)
 
     def _compiled(self, evidence: Evidence) -> hal.Compiled:
         tests = [
@@ -36,12 +38,13 @@ class LateTests:
 
     def beside(self, program: Program, room: int) -> "LateTests":
         """Only those that add no round to it, unless the values that wait are too many or too large."""
-        size = sum(
-            test.x.share_bytes(self._context.settings) for x in self._programs for test in x.findings.late
-        )
-        if self and len(self._programs) <= _MOST_WAITING and size <= room:
+        tests = [test for x in self._waiting.values() for test in x.findings.late]
+        size = sum(test.x.share_bytes(self._context.settings) for test in tests)
+        if self and len(self._waiting) <= _MOST_WAITING and size <= room:
             most = _rounds(program)
-            self._programs = {x: own for x, own in self._programs.items() if _rounds(own.program) <= most}
+            self._waiting = {
+                x: own for x, own in self._waiting.items() if _rounds(self._compiled(own).program) <= most
+            }
         return self
 
     def conversations(self, party: PartyContext) -> list[Conversation]:
@@ -50,9 +53,14 @@ class LateTests:
                 return x.shares[party.rank][1:]
             return [[None] * len(test.x.holders(self._context)) for test in x.findings.late]  # the observer's
 
-        return [compiled.run(party, values(x)) for x, compiled in self._programs.items()]
+        return [self._compiled(x).run(party, values(x)) for x in self._waiting.values()]
 
     def complete(self, results: Mapping[int, Sequence[Any]]) -> None:
-        """With what each party's conversations have returned."""
-        for i, evidence in enumerate(self._programs):
-            evidence.complete({rank: results[rank][i][0][0] for rank in evidence.shares})
+        """With what each party's conversations have returned. Every value that has the evidence gains."""
+        for i, (evidence, own) in enumerate(self._waiting.items()):
+            rows = {
+                rank: np.concatenate([held[0][0], results[rank][i][0][0]])
+                for rank, held in own.shares.items()
+            }
+            evidence.findings = replace(own.findings, late=())
+            evidence.shares = {rank: [[each]] for rank, each in rows.items()}
