@@ -2,13 +2,14 @@
 
 from hal.core.value import Value
 from hal.ops.arithmetic import add, divide_by_public, multiply, negate, product, rescale, rounded, subtract
+from hal.ops.blocks import block
 from hal.ops.casts import bits, cast, encoded, field, sign_bit
 from hal.ops.comparison import absolute, equal, less, maximum, minimum, select, sign
 from hal.ops.elementwise import elementwise
 from hal.ops.linear import cumsum, matmul, segment_sum, sum
 from hal.ops.logic import all, any, logical_and, logical_not, logical_or, logical_xor, parity
 from hal.ops.promotion import promote, wrap
-from hal.ops.routine import Compiled, LocalShares, Layout, Routine, as_float, block, reveal
+from hal.ops.routine import Compiled, LocalShares, Layout, Routine, as_float, reveal
 from hal.ops.shapes import index as _index
 from hal.ops.shapes import (
     broadcast, broadcast_to, concatenate, flatten_to_front, moveaxis, pad, rearrange, reshape,

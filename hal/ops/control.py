@@ -12,8 +12,9 @@ import numpy as np
 from hal.core import Context
 from hal.core.value import BOOL, Value, full_bounds, public, ring_bounds, within
 from hal.ops import evidence
+from hal.ops.blocks import Offline, block
 from hal.ops.closures import Closure, as_it_is, covering, ready
-from hal.ops.routine import Compiled, Layout, LocalShares, Offline, block, export
+from hal.ops.routine import Compiled, Layout, LocalShares, export
 from protocols.runtime import Conversation, Material, PartyContext, Round, frame_sizes, traffic
 
 _MOST_BYTES_AHEAD = 1 << 28  # for one loop. A longer one does all its work in the run

@@ -20,9 +20,7 @@ _SPLITS, _SPLITS_OF_LARGE = np.arange(-20, 21, 4), np.array([-17, -10, -5, 0, 5,
 _LARGE = 1 << 12  # elements, of a factor, from which on it gets fewer
 _SMALL_FACTOR_BITS = 3  # a factor that is known to be below 2^this needs no test
 _ADDEND_BITS = 4  # an addend passes so far below the limit, so that five can be added after one test each
-_NEGLIGIBLE_BITS = (
-    32  # one that is so far below it fits in the gap between the limit and a quarter of the ring
-)
+_NEGLIGIBLE_BITS = 32  # one so far below it fits between the limit and a quarter of the ring
 _LEAST_BLOCK, _WORD_BITS = 256, 64  # terms of a partial sum; and the operand's elements that pay for each
 
 
@@ -152,9 +150,8 @@ def factors(
             return require_below(other, max(_exponent(limit / count / magnitude(small)), 0))
     room = float(limit)
     if total is not None and scale > context.fraction_bits:
-        require_below(
-            replace(total, bounds=ring_bounds(context.settings)), bits - 4
-        )  # its own are yet unproved
+        unproved = replace(total, bounds=ring_bounds(context.settings))
+        require_below(unproved, bits - 4)
         room = 2.0**bits - 2 * SLACK * 2.0 ** (bits - 4)
     both = max(_exponent(room / count / SLACK), 0)
     sides = [buckets(each, axis) for each, axis in zip((x, y), axes)]
@@ -162,7 +159,7 @@ def factors(
         sides = [buckets(x), buckets(y)]
     if x.data is y.data:
         return require_below(x, both // 2)
-    is_large = max(side.source.size for side in sides) > _LARGE
+    is_large = total is not None and max(side.source.size for side in sides) > _LARGE
     ladder = (both + x.scale - y.scale) // 2 + (_SPLITS_OF_LARGE if is_large else _SPLITS) * (bits // 64)
     _require_split(x, y, sides, np.unique(np.clip(ladder, 0, both)), both)
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from hal.core import Context
 from hal.core.value import Value
+from hal.ops.blocks import block
 from hal.ops.closures import Closure, as_it_is, covering, ready
-from hal.ops.routine import Compiled, Layout, LocalShares, block
+from hal.ops.routine import Compiled, Layout, LocalShares
 from protocols.runtime import Conversation, PartyContext, Round, Shape, alternate_rounds, alternately
 
 Values = list[Value]

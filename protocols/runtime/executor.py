@@ -306,7 +306,9 @@ class _Part:
             for registers in (turn.witnessed, *turn.outgoing.values(), *(x.operands for x in turn.blocks)):
                 turn.last_uses += last_uses(registers)
             for calls in (turn.calls, turn.early):
-                calls[::-1] = [_Call(*call[:3], last_uses(call.operands)) for call in reversed(calls)]
+                calls[::-1] = [
+                    _Call(x.function, x.operands, x.result, last_uses(x.operands)) for x in calls[::-1]
+                ]
 
 
 def _draw(draw: Draw, step: int, party: PartyContext, replay: int, transcripts: list[bytes]) -> np.ndarray:

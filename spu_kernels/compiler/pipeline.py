@@ -18,7 +18,8 @@ from spu_kernels.compiler.disclosure import require_no_hidden_reveal
 from spu_kernels.compiler.fingerprint import Fingerprint
 from spu_kernels.compiler.ir import Program, flatten
 from spu_kernels.compiler.lowering import control, kernels, spoiling, tiles  # noqa: F401 - they fill the table of rules
-from spu_kernels.compiler.lowering.interpreter import Lowered, default_kind, kind_of, lower_each
+from spu_kernels.compiler.lowering.following import Followed
+from spu_kernels.compiler.lowering.interpreter import default_kind, kind_of, lower_each
 from spu_kernels.compiler.passes import REWRITES
 from spu_kernels.compiler.passes.batching import batch_leaves
 from spu_kernels.compiler.passes.rerolling import reroll_loops
@@ -93,7 +94,7 @@ def _lowered(
     given = Parameters(parameters, context.graph.everyone)
     context.recording.parameters, context.graph.source = given.given, request.source._replace(operation="")
     guard = context.recording.guard = Guard(len(request.layouts))
-    lowered = lower_each(context, program, [Lowered(x, 1 << i) for i, x in enumerate(routine.arguments)])
+    lowered = lower_each(context, program, [Followed(x, 1 << i) for i, x in enumerate(routine.arguments)])
     context.graph.source = request.source
     results, depends, undefined = [x.value for x in lowered], [], {}
     for position, (value, guard.reached, marks, _) in enumerate(lowered):

@@ -219,6 +219,26 @@ def test_a_product_a_little_beyond_the_limit_never_passes(ring, protocol):
             assert_withheld(mpc, mpc.run(jnp.square, mpc.input("alice", lambda size=size: f32(size * root))))
 
 
+SURE_TO_PASS = {  # as in docs/numbers.md: a function, its shape, and the bits of its result and of a factor
+    "product": (jnp.multiply, (40,), 20, 32),
+    "long product": (jnp.multiply, (5000,), 17, 29),
+    "matrix product": (jnp.matmul, (40, 40), 20 - np.log2(80), 32 - np.log2(160) / 2),
+    "large matrix product": (jnp.matmul, (70, 70), 17 - np.log2(140), 29 - np.log2(280) / 2),
+    "shared divisor": (lambda x, y: x / (1 / y[0]), (5000,), 33, 17),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("function", "shape", "total", "most"), SURE_TO_PASS.values(), ids=SURE_TO_PASS)
+def test_the_sizes_that_the_manual_promises_pass(function, shape, total, most):
+    with simulate() as mpc:
+        for bits in np.linspace(total - most, most, 41):
+            pair = [np.full(shape, 0.999 * 2.0**each, np.float32) for each in (total - bits, bits)]
+            assert np.isfinite(
+                mpc.reveal(mpc.run(function, *mpc.input("alice", lambda pair=pair: pair)))
+            ).all()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_each_function_is_guarded_only_near_its_limit(name):

@@ -6,8 +6,7 @@ import operator
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +15,6 @@ import numpy as np
 import hal
 from hal import Context, Value
 from hal.core.formats import FLOAT32
-from hal.core.hazards import Mark
-from hal.floats import doubts
 from hal.floats.conversion import in_range_of
 from protocols.errors import UnsupportedError
 from protocols.runtime import Source, compact
@@ -35,13 +32,13 @@ from spu_kernels.compiler.arrays import (
 from spu_kernels.compiler.disclosure import require_no_hidden_reveal
 from spu_kernels.compiler.ir import Kind, Program, flatten
 from spu_kernels.compiler.jaxprs import CALLS, opened, primitives_of
-from spu_kernels.compiler.lowering import discarding, spoiling
+from spu_kernels.compiler.lowering import spoiling
 from spu_kernels.compiler.lowering.constants import require_encodable
+from spu_kernels.compiler.lowering.following import Followed, follow, hazards_of
 from spu_kernels.compiler.lowering.sizes import least_bytes
 from spu_kernels.compiler.parameters import NeedsConstant, admit
 from spu_kernels.compiler.passes import REWRITES, assign_kinds
 from spu_kernels.compiler.passes.tiling import split_into_tiles
-from spu_kernels.compiler.passes.tiling.cuts import ELEMENTWISE
 from spu_kernels.compiler.rules import (
     COMPLEX_RULES,
     CONSTANTS,
@@ -96,25 +93,18 @@ def interpret(context: Context, jaxpr: Any, arguments: Sequence[Value]) -> list[
     return lower(context, known[kinds], arguments)
 
 
-class Lowered(NamedTuple):
-    value: Value
-    hazards: int  # behind it: see hal.core.hazards
-    marks: Sequence[Mark] = ()
-    aligned: discarding.Aligned = MappingProxyType({})
-
-
 def lower(context: Context, program: Program, arguments: Sequence[Value]) -> list[Value]:
     """The results of a program that has been rewritten, as a step of whatever is being recorded."""
     guard = context.recording.guard
-    reached = guard.reached
-    results = lower_each(context, program, [Lowered(x, reached) for x in arguments])
-    guard.reached = reached | _hazards(results)
+    reached, marks, views = guard.reached, guard.marks, guard.views
+    results = lower_each(context, program, [Followed(x, reached) for x in arguments])
+    guard.reached, guard.marks, guard.views = reached | hazards_of(results), marks, views
     for result in results:
         spoiling.collapse(context, result.marks)
     return [x.value for x in results]
 
 
-def lower_each(context: Context, program: Program, arguments: Sequence[Lowered]) -> list[Lowered]:
+def lower_each(context: Context, program: Program, arguments: Sequence[Followed]) -> list[Followed]:
     """The same, with the hazards of each value apart. It runs in tiles if the context says so."""
     if not program.kinds:
         kinds = [kind_of(x.value) for x in arguments]
@@ -122,91 +112,31 @@ def lower_each(context: Context, program: Program, arguments: Sequence[Lowered])
     if context.tile_bytes:
         program = split_into_tiles(program)
     values = dict(zip(program.arguments, arguments, strict=True))
-    values.update((x, Lowered(constant(context, array, x.aval), 0)) for x, array in program.constants.items())
+    values.update((x, Followed(constant(context, array, x.aval))) for x, array in program.constants.items())
 
-    def read(atom: Any) -> Lowered:
-        return (
-            Lowered(constant(context, atom.val, atom.aval), 0) if isinstance(atom, Literal) else values[atom]
-        )
+    def read(atom: Any) -> Followed:
+        return Followed(constant(context, atom.val, atom.aval)) if isinstance(atom, Literal) else values[atom]
 
-    graph, caller, guard = context.graph, context.graph.source, context.recording.guard
-    pending = guard.marks, guard.views
+    graph, caller = context.graph, context.graph.source
     for equation in program.equations:
         if (line := user_line(equation)) or not caller.operation:
             graph.source = Source(*(line or caller[:2]), operation_of(equation))
-        values.update(
-            zip(
-                equation.outvars,
-                _step(context, program, equation, list(map(read, equation.invars))),
-                strict=True,
-            )
-        )
+        given = list(map(read, equation.invars))
+        own = _context_for(context, program, equation, [x.value for x in given])
+        results = follow(own, equation, given, functools.partial(_in_their_kinds, own, program, equation))
+        values.update(zip(equation.outvars, results, strict=True))
         graph.source = caller
-    guard.marks, guard.views = pending
     return [x._replace(value=x.value.within(context)) for x in map(read, program.results)]
 
 
-def _step(context: Context, program: Program, equation: Any, given: list[Lowered]) -> list[Lowered]:
-    guard, name = context.recording.guard, equation.primitive.name
-    own = _context_for(context, program, equation, [x.value for x in given])
-    operands = [x.value.within(own) for x in given]
-    if (
-        name in ("eq", "ne")
-        and given[0] is given[1]
-        and (is_nan := spoiling.undefined(given[0].marks)) is not None
-    ):
-        is_nan = _as_observed(hal.broadcast_to(is_nan, operands[0].shape))
-        return [Lowered(is_nan if name == "ne" else ~is_nan, given[0].hazards)]
-    if name == "select_n" and operands[0].dtype == hal.BOOL and any(x.aligned for x in given[1:]):
-        given = _without_discarded(operands[0], *given)
-
-    guard.reached, guard.marks, guard.views = _hazards(given), [], {}
-    marks: list[list[Mark]] = [[] for _ in equation.outvars]
-    if name != "reduce_sum" and any(x.marks for x in given):
-        marks = spoiling.handed_on(own, equation, operands, [x.marks for x in given])
-    inherited = guard.reached
-    if name in ELEMENTWISE:  # no reveal is inside it, so its own hazards can be told apart
-        guard.reached = 0
-    results = _evaluate_once(own, equation, operands)
-    if name == "reduce_sum":
-        spoiling.collapse(
-            own, [doubts.in_sum(x, operands[0], equation.params["axes"]) for x in given[0].marks]
-        )
-    if name == "activation" and results[0].data is not operands[1].data:  # the unfused steps are dropped
-        given, inherited, marks = given[:1], given[0].hazards, [list(given[0].marks)]
-    for i, (variable, x) in enumerate(zip(equation.outvars, results, strict=True)):
-        if program.kind(variable) == Kind.FLOAT and kind_of(x) == Kind.FIXED:
-            results[i] = hal.as_float(x, format_of(variable.aval.dtype))
-    if guard.marks or any(marks):
-        marks = spoiling.kept(own, equation, marks, guard.marks)
-
-    aligned: discarding.Aligned = {}
-    if name in ELEMENTWISE and (guard.views or any(x.aligned for x in given)) and spoiling.is_plain(equation):
-        aligned = discarding.aligned(own, [(x.hazards, x.aligned) for x in given], guard.reached)
-    hazards = 0 if name == "reveal" and own.predicate is None else inherited | guard.reached
-    return [Lowered(x, hazards, own, aligned) for x, own in zip(results, marks)]
-
-
-def _hazards(values: Sequence[Lowered]) -> int:
-    return functools.reduce(operator.or_, (x.hazards for x in values), 0)
-
-
-def _without_discarded(which: Value, predicate: Lowered, *cases: Lowered) -> list[Lowered]:
-    needed, which = predicate.hazards | cases[0].hazards & cases[1].hazards, hal.check.unobserved(which)
+def _in_their_kinds(context: Context, program: Program, equation: Any, operands: list[Value]) -> list[Value]:
+    """An equation's results."""
     return [
-        predicate,
-        *(
-            Lowered(x.value, discarding.where_chosen(is_chosen, x.hazards, x.aligned, needed), x.marks)
-            for x, is_chosen in zip(cases, (~which, which))
-        ),
+        hal.as_float(x, format_of(variable.aval.dtype))
+        if program.kind(variable) == Kind.FLOAT and kind_of(x) == Kind.FIXED
+        else x
+        for variable, x in zip(equation.outvars, _evaluate_once(context, equation, operands), strict=True)
     ]
-
-
-def _as_observed(x: Value) -> Value:
-    """For a boolean that the observer has not followed: it takes NaN to be absent."""
-    if not x.context.settings.observed:
-        return x
-    return replace(x, shadow=np.broadcast_to(np.complex128(np.nan + 1j * np.nan), x.shape))
 
 
 def _context_for(context: Context, program: Program, equation: Any, operands: Sequence[Value]) -> Context:

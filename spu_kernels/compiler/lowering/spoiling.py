@@ -39,27 +39,21 @@ def handed_on(
             held[position] = ()
     if not any(held):
         return [[] for _ in range(count)]
-    if name in ("add", "add_any", "sub") or (
-        name in ELEMENTWISE and equation.outvars[0].aval.dtype.kind in "biu"
-    ):
-        # SPU's programs count on 0 / 0 to add nothing.
+    if name not in ELEMENTWISE:
+        return _moved(context, equation, operands, held, carried)
+    is_real = equation.outvars[0].aval.dtype.kind not in "biu"
+    if name in ("add", "add_any", "sub") or not is_real:  # SPU's programs count on 0 / 0 to add nothing
         held = [[x for x in marks if x.cause != Cause.UNDEFINED] for marks in held]
     if name == "select_n" and operands[0].dtype == hal.BOOL:
-        held[1:] = (
-            [x._replace(where=x.where & p) for x in own]
-            for own, p in zip(held[1:], (~operands[0], operands[0]))
-        )
-    if name in ELEMENTWISE:
-        name = "square" if name == "integer_pow" and equation.params["y"] == 2 else name
-        name = (
-            "copy" if name == "convert_element_type" and equation.outvars[0].aval.dtype.kind == "f" else name
-        )
-        held = [[_saturation(name, x, i, operands) for x in marks] for i, marks in enumerate(held)]
-        are_marked = list(map(bool, held))
-        return [
-            [doubts.after(name, x, i, operands, are_marked) for i, marks in enumerate(held) for x in marks]
-        ]
-    return _moved(context, equation, operands, held, carried) if any(held) else [[] for _ in range(count)]
+        for case, is_chosen in ((1, ~operands[0]), (2, operands[0])):
+            held[case] = [x._replace(where=x.where & is_chosen) for x in held[case]]
+    if name == "integer_pow" and equation.params["y"] == 2:
+        name = "square"
+    elif name == "convert_element_type" and is_real:
+        name = "copy"
+    are_marked = list(map(bool, held))
+    each = [(i, _saturation(name, x, i, operands)) for i, marks in enumerate(held) for x in marks]
+    return [[doubts.after(name, x, i, operands, are_marked) for i, x in each]]
 
 
 def _saturation(name: str, mark: Mark, position: int, operands: Sequence[Value]) -> Mark:
@@ -79,9 +73,7 @@ def _saturation(name: str, mark: Mark, position: int, operands: Sequence[Value])
 def _carried(equation: Any, operands: Sequence[Value]) -> range:
     """The operands whose entries can be followed into the results."""
     name = equation.primitive.name
-    if any(x.shape != atom.aval.shape for x, atom in zip(operands, equation.invars)) or not is_plain(
-        equation
-    ):
+    if not is_plain(equation):
         return range(0)
     if name == "sort":
         return range(equation.params["num_keys"], len(operands))
@@ -104,9 +96,8 @@ def _moved(
     layers: dict[tuple[Cause, int], dict[int, Mark]] = {}
     for position, marks in enumerate(held):
         for number, mark in enumerate(marks):
-            layers.setdefault((mark.cause, sum(x.cause == mark.cause for x in marks[:number])), {})[
-                position
-            ] = mark
+            earlier = sum(x.cause == mark.cause for x in marks[:number])
+            layers.setdefault((mark.cause, earlier), {})[position] = mark
     name = equation.primitive.name
     parameters = equation.params | ({"fill_value": 0} if "fill_value" in equation.params else {})
 
@@ -131,23 +122,18 @@ def _moved(
 
 def kept(context: Context, equation: Any, inherited: list[list[Mark]], made: Marks) -> list[list[Mark]]:
     """With those that the equation has `made`. Each result keeps a few."""
-    if (
-        made
-        and equation.primitive.name in (*ELEMENTWISE, "dot_general", "conv_general_dilated")
-        and is_plain(equation)
-    ):
-        shape = equation.outvars[0].aval.shape
-        is_product = equation.primitive.name not in ELEMENTWISE
-        own = [
-            x for x in made if x.where.shape == shape or (not is_product and _spreads(x.where.shape, shape))
-        ]
-        inherited, made = [[*inherited[0], *own]], [x for x in made if not any(x is y for y in own)]
-    collapse(context, made)
+    name = equation.primitive.name
+    for mark in made:
+        shape, own = equation.outvars[0].aval.shape, mark.where.shape
+        if name in ELEMENTWISE:
+            fits = not own or (len(own) == len(shape) and all(a in (1, b) for a, b in zip(own, shape)))
+        else:
+            fits = name in ("dot_general", "conv_general_dilated") and mark.size is not None and own == shape
+        if fits and is_plain(equation):
+            inherited[0].append(mark)
+        else:
+            evidence.collapse(mark, context)
     return [_few(context, marks) for marks in inherited]
-
-
-def _spreads(small: Sequence[int], large: Sequence[int]) -> bool:
-    return not small or (len(small) == len(large) and all(a in (1, b) for a, b in zip(small, large)))
 
 
 def _few(context: Context, marks: Marks) -> list[Mark]:
