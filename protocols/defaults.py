@@ -134,10 +134,12 @@ class Protocol(Circuits[S]):
 
     def fingerprint(self, bits: S) -> S:
         """[row, fingerprints.BITS]: zero if that row of the bits is, and otherwise almost surely not."""
-        rows = bits.shape[0]
-        return self.linear(
-            fingerprints.of_bits, (rows, fingerprints.BITS), [bits], [draw_key(self.graph, rows)]
-        )
+        shape, first = (bits.shape[0], fingerprints.BITS), len(self.graph.tensors)
+        result = self.linear(fingerprints.of_bits, shape, [bits], [draw_key(self.graph, shape[0])])
+        parts = [x for x in self.graph.tensors[first:] if x.shape == shape]
+        for part in parts:
+            self.graph.hasten(part, max(x.time for x in parts))
+        return result
 
     def excess(self, tests: Sequence[RangeTest]) -> S:
         """A fingerprint for each threshold and bucket of each test, in order.

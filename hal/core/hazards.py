@@ -29,6 +29,7 @@ class Probe:
     subject: Any  # a `RangeTest`; bits [row, ...] that should be zero; or the fingerprints themselves
     predicate: Any = None  # the secret condition under which it counts
     is_fingerprint: bool = False
+    gates: int = 0  # the selections whose discarded entries it leaves out
 
 
 class Clause(NamedTuple):

@@ -119,6 +119,11 @@ CASES = {
         (f32([1, 2], [3, 1e9]), f32([1, 1], [1, 0])),
         (f32([1, 2], [1e9, 1]), f32([1, 1], [0, 1])),
     ),
+    "selected twice": (
+        lambda x, p: lax.select_n(p, x, x, jnp.where(x > 0, x * x, 0)),
+        (f32(2, 1e9, -1e9), np.int32([2, 1, 2])),
+        (f32(2, 1e9, -1e9), np.int32([2, 2, 2])),
+    ),
     "selected, and used": (
         lambda x, p: jnp.where(p > 0, x * x, 0) + x * x,
         (f32(9), f32(0)),

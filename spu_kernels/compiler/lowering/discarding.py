@@ -5,6 +5,7 @@ tested, a selection can have the test made again, with zeros for the entries tha
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import hal
 from hal import Context, Value
@@ -13,7 +14,9 @@ from hal.core.hazards import Clause, Probe, places
 # By a hazard's place: what each of its probes tests, in a shape that broadcasts to the value's.
 Aligned = Mapping[int, Mapping[Probe, Value]]
 
-_MOST_ALIGNED = 8  # hazards of one value: each test under a selection costs about as much as a product
+# Each test under a selection costs about as much as a product.
+_MOST_ALIGNED = 32  # hazards of one value
+_MOST_GATES = 3  # selections, one within another
 
 
 def aligned(context: Context, operands: Sequence[tuple[int, Aligned]], made: int) -> Aligned:
@@ -37,21 +40,25 @@ def aligned(context: Context, operands: Sequence[tuple[int, Aligned]], made: int
     return {place: found[place] for place in kept[-_MOST_ALIGNED:]}
 
 
-def where_chosen(is_chosen: Value, hazards: int, own: Aligned, needed: int) -> int:
+def where_chosen(is_chosen: Value, hazards: int, own: Aligned, needed: int) -> tuple[int, Aligned]:
     """The hazards of a selection's case. Those that are `needed` in any case stay as they are."""
-    context, guard = is_chosen.context, is_chosen.context.recording.guard
+    context, guard, still = is_chosen.context, is_chosen.context.recording.guard, {}
     for place, views in own.items():
         if needed >> place & 1:
+            still[place] = views
             continue
+        chosen = {
+            probe: hal.to_secret(hal.select(is_chosen, x.within(context), 0)) for probe, x in views.items()
+        }
         gated = {
-            probe: _gated(probe, hal.select(is_chosen, x.within(context), 0)) for probe, x in views.items()
+            probe: replace(probe, subject=probe.subject._replace(x=x.data, stride=1), gates=probe.gates + 1)
+            for probe, x in chosen.items()
         }
         cause, clauses = guard.hazards[place]
-        again = [Clause(gated[x.probe], x.rows, gated[x.other], x.other_rows) for x in clauses]
-        hazards = hazards & ~(1 << place) | guard.enter(cause, again)
-    return hazards
-
-
-def _gated(probe: Probe, x: Value) -> Probe:
-    test = probe.subject._replace(x=hal.to_secret(x).data, stride=1)
-    return Probe(probe.rows, test, probe.predicate)
+        new = guard.enter(
+            cause, [Clause(gated[x.probe], x.rows, gated[x.other], x.other_rows) for x in clauses]
+        )
+        hazards = hazards & ~(1 << place) | new
+        if all(probe.gates < _MOST_GATES for probe in gated.values()):
+            still[new.bit_length() - 1] = {gated[probe]: x for probe, x in chosen.items()}
+    return hazards, still

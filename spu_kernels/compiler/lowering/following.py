@@ -35,7 +35,7 @@ def follow(
     operands = [x.value.within(context) for x in given]
     if name in ("eq", "ne") and given[0] is given[1] and spoiling.undefined(given[0].marks) is not None:
         return [_is_nan(given[0], negated=name == "eq")]
-    if name == "select_n" and operands[0].dtype == hal.BOOL and any(x.aligned for x in given[1:]):
+    if name == "select_n" and any(x.aligned for x in given[1:]):
         given = _without_discarded(operands[0], *given)
 
     guard.reached, guard.marks, guard.views = hazards_of(given), [], {}
@@ -62,14 +62,16 @@ def follow(
 
 
 def _without_discarded(which: Value, predicate: Followed, *cases: Followed) -> list[Followed]:
-    needed, which = predicate.hazards | cases[0].hazards & cases[1].hazards, hal.check.unobserved(which)
-    return [
-        predicate,
-        *(
-            Followed(x.value, discarding.where_chosen(is_chosen, x.hazards, x.aligned, needed), x.marks)
-            for x, is_chosen in zip(cases, (~which, which))
-        ),
-    ]
+    needed = predicate.hazards | functools.reduce(operator.and_, (x.hazards for x in cases))
+    kept = [predicate]
+    for number, x in enumerate(cases):
+        if x.aligned:
+            hazards, aligned = discarding.where_chosen(
+                spoiling.is_chosen(which, number), x.hazards, x.aligned, needed
+            )
+            x = x._replace(hazards=hazards, aligned=aligned)
+        kept.append(x)
+    return kept
 
 
 def _is_nan(x: Followed, negated: bool) -> Followed:

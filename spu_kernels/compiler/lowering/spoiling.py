@@ -19,7 +19,7 @@ from spu_kernels.compiler.rules import RULES
 
 Marks = Sequence[Mark]
 
-_MOST_MARKS = 4  # on one array
+_MOST_MARKS = 16  # on one array
 _OF_THE_FIRST = "broadcast_in_dim reshape squeeze transpose rev slice split unstack tile gather dynamic_slice"
 # By primitive: how many of its first operands it copies from. The others steer it.
 _MOVES: dict[str, int | None] = dict.fromkeys(_OF_THE_FIRST.split(), 1)
@@ -44,9 +44,11 @@ def handed_on(
     is_real = equation.outvars[0].aval.dtype.kind not in "biu"
     if name in ("add", "add_any", "sub") or not is_real:  # SPU's programs count on 0 / 0 to add nothing
         held = [[x for x in marks if x.cause != Cause.UNDEFINED] for marks in held]
-    if name == "select_n" and operands[0].dtype == hal.BOOL:
-        for case, is_chosen in ((1, ~operands[0]), (2, operands[0])):
-            held[case] = [x._replace(where=x.where & is_chosen) for x in held[case]]
+    if name == "select_n":
+        held[1:] = [
+            [x._replace(where=x.where & is_chosen(operands[0], i)) for x in own]
+            for i, own in enumerate(held[1:])
+        ]
     if name == "integer_pow" and equation.params["y"] == 2:
         name = "square"
     elif name == "convert_element_type" and is_real:
@@ -54,6 +56,15 @@ def handed_on(
     are_marked = list(map(bool, held))
     each = [(i, _saturation(name, x, i, operands)) for i, marks in enumerate(held) for x in marks]
     return [[doubts.after(name, x, i, operands, are_marked) for i, x in each]]
+
+
+def is_chosen(which: Value, number: int) -> Value:
+    """Where a selection takes that case."""
+    return hal.check.unobserved(which).once(_is_chosen, number)
+
+
+def _is_chosen(which: Value, number: int) -> Value:
+    return which ^ (not number) if which.dtype == hal.BOOL else hal.equal(which, number)
 
 
 def _saturation(name: str, mark: Mark, position: int, operands: Sequence[Value]) -> Mark:

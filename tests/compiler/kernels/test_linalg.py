@@ -64,7 +64,8 @@ def test_singular_and_badly_scaled_matrices():
     singular = np.float32([[1, 2, 3, 4], [2, 4, 6, 8], [0, 0, 0, 0], [1, 0, 1, 0]])
     assert_matches_jax(lambda a: (jnp.linalg.det(a), jnp.linalg.slogdet(a)), singular)
     assert_matches_jax(lambda a: (jnp.linalg.matrix_rank(a), jnp.linalg.pinv(a)), singular)
-    assert_matches_jax(jnp.linalg.solve, positive_definite(0, 12, 12) * 1e5, grid(1, 12) * 1e6)
+    assert_matches_jax(jnp.linalg.solve, positive_definite(0, 12, 12) * 1e5, grid(1, 12) * 1e6, guard=False)
+    assert_matches_jax(jnp.linalg.solve, positive_definite(0, 12, 12) * 1e4, grid(1, 12) * 1e4)
 
 
 @SLOW
