@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from protocols.errors import PrecisionError, RangeError
 from protocols.ranges import RangeTest
 from protocols.ring.fingerprints import BITS
 
-_BATCH = 1 << 16  # elements: smaller tests wait for others, and share their steps
+_BATCH = 1 << 17  # dealt bits: smaller tests wait for others, and share their steps
 _REMEDIES = {
     Cause.OVERFLOW: "a number in fixed point overflowed, or came too near the limit for the guard to rule "
     'that out. Scale the data towards 1, or use numbers="float" or ring=128',
@@ -116,10 +117,10 @@ def _batches(times: Mapping[Probe, int]) -> list[list[Probe]]:
     size = dict.fromkeys((probe.predicate for probe in times), _BATCH)
     for probe in sorted(times, key=times.__getitem__):
         own = batches.setdefault(probe.predicate, [])
-        size[probe.predicate] += probe.subject.x.size
+        size[probe.predicate] += (bits := math.prod(probe.subject.spread))
         if size[probe.predicate] > _BATCH:
             own.append([])
-            size[probe.predicate] = probe.subject.x.size
+            size[probe.predicate] = bits
         own[-1].append(probe)
     return list(itertools.chain(*batches.values()))
 

@@ -238,6 +238,8 @@ class Graph:
             raise ValueError("a party was given a tensor that it does not hold")
         tensor = Each(self, shape, frozenset(parts), tuple(parts.values()))
         tensor.parts = parts
+        if sizes := [part.element_bytes for part in parts.values() if isinstance(part, Tensor)]:
+            tensor.element_bytes = max(sizes)
         return tensor
 
     def at(self, party: int, data: Data) -> Tensor:
@@ -248,6 +250,8 @@ class Graph:
         """One that is not made `ahead` depends on the transcript of the run itself."""
         tensor = Draw(self, shape, group)
         tensor.ring, tensor.time = ring, self.offline_start if ahead else 0
+        if ring is BIT:
+            tensor.element_bytes = 1
         return tensor
 
     def kept(self, name: str, shape: Shape, holders: Group) -> Tensor:
