@@ -21,7 +21,7 @@ _LARGE = 1 << 12  # elements, of a factor, from which on it gets fewer
 _SMALL_FACTOR_BITS = 3  # a factor that is known to be below 2^this needs no test
 _ADDEND_BITS = 4  # an addend passes so far below the limit, so that five can be added after one test each
 _NEGLIGIBLE_BITS = 32  # one so far below it fits between the limit and a quarter of the ring
-_LEAST_BLOCK, _WORD_BITS = 256, 64  # terms of a partial sum; and the operand's elements that pay for each
+_LEAST_BLOCK, _WORD_BITS = 1024, 64  # terms of a partial sum; and the operand's elements that pay for each
 
 
 def magnitude(x: Value) -> int:
