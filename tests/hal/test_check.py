@@ -27,7 +27,7 @@ def test_an_overflow_names_the_line_the_magnitude_the_limit_and_the_remedy():
     ):
         fixed.secure(program)(LARGE)
     assert_matches_jax(program, LARGE, ring=128)
-    assert_matches_jax(program, LARGE, fraction_bits=16)
+    assert_matches_jax(program, LARGE, fraction_bits=15)
 
 
 def test_a_library_function_is_blamed_on_its_caller():
