@@ -16,6 +16,7 @@ from spu_kernels.compiler.arrays import is_complex
 from spu_kernels.compiler.lowering.in_jax import lowered
 from spu_kernels.compiler.lowering.kernels.elementwise import convert_element_type as convert_real
 from spu_kernels.compiler.lowering.kernels.elementwise import identities, identity, without_parameters
+from spu_kernels.compiler.primitives import bounded
 from spu_kernels.compiler.rules import COMPLEX_RULES, rule
 
 complex_rule = functools.partial(rule, table=COMPLEX_RULES)
@@ -79,7 +80,13 @@ def bilinear(*operands: Value, equation: Any, **parameters: Any) -> Value:
 def _shrunk(z: Array) -> tuple[Array, Array]:
     """z over its larger part, and that part. Squaring z itself would soon overflow or underflow."""
     larger = jnp.maximum(abs(z.real), abs(z.imag))
-    return _over(z, larger + (larger == 0)), larger
+    unit = _over(z, larger + (larger == 0))
+    return lax.complex(_within(unit.real, 1.01), _within(unit.imag, 1.01)), larger
+
+
+def _within(x: Array, most: float) -> Array:
+    """A factor that is known to be small leaves the guard more room for the other."""
+    return bounded.bind(x, low=-most, high=most, if_finite=False)
 
 
 def _over(z: Array, divisor: Array) -> Array:
@@ -88,7 +95,7 @@ def _over(z: Array, divisor: Array) -> Array:
 
 def _absolute(z: Array) -> Array:
     unit, larger = _shrunk(z)
-    return larger * jnp.sqrt(unit.real * unit.real + unit.imag * unit.imag)
+    return larger * _within(jnp.sqrt(unit.real * unit.real + unit.imag * unit.imag), 1.5)
 
 
 def _divide(x: Array, y: Array) -> Array:

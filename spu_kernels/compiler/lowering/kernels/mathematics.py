@@ -44,8 +44,8 @@ def activation(x: Value, product: Value, *, gate: Gate, **_: Any) -> Value:
 def bounded(x: Value, *, low: float, high: float, if_finite: bool, **_: Any) -> Value:
     if not x.is_secret or x.format or (if_finite and (x.zero_is_exact or any(map(math.isinf, x.sentinels)))):
         return x
-    if low > 0:
-        return x if x.sentinels else hal.assume(x, low, x.bounds[1] / 2**x.scale)
+    if low > -math.inf:
+        return x if x.sentinels else hal.assume(x, low, min(high, x.bounds[1] / 2**x.scale))
     if x.sentinels:
         x = hal.infinities.with_marks(
             x, {sentinel: mark for sentinel, mark in hal.infinities.marks(x).items() if sentinel <= high}
