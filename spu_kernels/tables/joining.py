@@ -30,6 +30,8 @@ class Join(NamedTuple):
     keeps_right: bool
     max_rows: int | None
     suffixes: Sequence[str]
+    is_left_unique: bool = False  # as the user has declared
+    is_right_unique: bool = False
     is_presorted: bool = False  # each table is in the order of its `sort_keys`
 
     @property

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from protocols.errors import Error, UnsupportedError, also
-from spu_kernels.tables import cells, joining, spellings
+from spu_kernels.tables import cells, joining, routes, spellings
 from spu_kernels.tables import rows as steps
 from spu_kernels.tables.cells import Cells
 from spu_kernels.tables.columns import Column, Rows, stacked
@@ -32,7 +32,6 @@ Names = str | Sequence[str]
 IS_LAZY = ContextVar("is lazy", default=False)  # while a function is traced that may run again for each use
 _AS_ARRAYS = (*NUMBERS, "bool", "empty")
 _JOINS = {"inner": (False, False), "left": (True, False), "right": (False, True), "outer": (True, True)}
-_FEWEST_MERGED = 4096  # rows of a join, in all. Fewer take fewer rounds by a secret sort
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -349,6 +348,7 @@ class Table:
         on: Names,
         how: str = "inner",
         *,
+        validate: str | None = None,
         max_rows: int | None = None,
         suffixes: tuple[str, str] = ("_x", "_y"),
     ) -> "Table":
@@ -358,6 +358,8 @@ class Table:
             other: The right table.
             on: The key column, or a list of them. A missing key matches nothing.
             how: "inner"; or "left", "right" or "outer", to keep those tables' rows that have no partner.
+            validate: "many_to_one" declares that no key repeats in the right table, "one_to_many" in the
+                left, and "one_to_one" in either. That makes a join of two owners' tables far cheaper.
             max_rows: A public bound on the result's rows. It is needed if keys repeat on both sides.
             suffixes: What to append to a name that both tables have, on the left and on the right.
         """
@@ -365,20 +367,8 @@ class Table:
             raise UnsupportedError(f'`how` must be "inner", "left", "right" or "outer", not {how!r}')
         names = _table(other)._names(self._names(on, "`on`"), "`on`")
         bound = None if max_rows is None else _count("`max_rows`", max_rows, 1)
-        plan, sides = joining.Join(names, *_JOINS[how], bound, suffixes), [self._rows, other._rows]
-        if (
-            self._origin
-            and other._origin
-            and session_of(self) is session_of(other)
-            and self._rows.count + other._rows.count >= _FEWEST_MERGED
-            and (kinds := joining.presortable_kinds(self._rows, other._rows, names))
-        ):
-            keys = functools.partial(joining.sort_keys, kinds=kinds)
-            sides = presorted(self._origin, [(self._rows, keys)]) + presorted(
-                other._origin, [(other._rows, keys)]
-            )
-            plan = plan._replace(is_presorted=True)
-        return Table(checked(*run("join", functools.partial(joining.join, plan=plan), *sides)))
+        plan = joining.Join(names, *_JOINS[how], bound, suffixes, *routes.unique_sides(validate))
+        return Table(routes.joined([self._rows, other._rows], [self._origin, other._origin], plan))
 
     def group_by(self, by: Names, *more: str) -> "Groups":
         """Groups the rows by their keys, for `agg`. A row with a missing key is in no group.

@@ -14,8 +14,7 @@ from hal.core import Context
 from hal.ordering import merging
 from spu_kernels.runtime.dry_run import DryEngine, Placeholders
 from spu_kernels.runtime.sessions import Session, parse
-from spu_kernels.tables import joining, primitives, running
-from spu_kernels.tables import table as tables
+from spu_kernels.tables import joining, primitives, routes, running, table
 from tests.deploy.parties import in_threads, new_cluster
 from tests.support import CONFIGURATIONS
 from tests.tables.frames import DAYS, NAMES, assert_same_rows, merged, random_frame, share
@@ -29,9 +28,10 @@ SETTINGS = {**CONFIGURATIONS, "two": {"protocol": "two_party"}, "wide": {"ring":
 @pytest.fixture
 def sorters(monkeypatch):
     """The owners who have sorted a table. Even short tables are merged."""
-    owners, sound = [], tables.presorted
-    monkeypatch.setattr(tables, "_FEWEST_MERGED", 0)
-    monkeypatch.setattr(tables, "presorted", lambda *given: owners.append(given[0].owner) or sound(*given))
+    owners, sound = [], routes.presorted
+    monkeypatch.setattr(routes, "_FEWEST_MERGED", 0)
+    for user in (routes, table):
+        monkeypatch.setattr(user, "presorted", lambda *x: owners.append(x[0].owner) or sound(*x))
     return owners
 
 
@@ -178,7 +178,7 @@ def test_real_parties_and_a_helper_that_owns_a_table(sorters):
 
 @slow
 def test_a_merge_sends_less_than_a_sort_and_the_same_for_any_keys(mpc):
-    rows, traffic = tables._FEWEST_MERGED // 2, []
+    rows, traffic = routes._FEWEST_MERGED // 2, []
     for keys in ([range(rows), range(rows, 0, -1)], [[7] * rows, range(7, 7 + rows)]):
         a, b = share(mpc, *(pd.DataFrame({"id": ids, "x": 0.5}) for ids in keys))
         before = mpc.traffic

@@ -1,0 +1,37 @@
+"""Chooses how two tables are joined, by what their owners can do in the clear."""
+
+import functools
+from collections.abc import Sequence
+
+from protocols.errors import UnsupportedError
+from spu_kernels.tables import joining
+from spu_kernels.tables.columns import Rows
+from spu_kernels.tables.presorting import Origin, presorted
+from spu_kernels.tables.running import checked, run, session_of
+
+_FEWEST_MERGED = 4096  # rows of a join, in all. Fewer take fewer rounds by a secret sort
+_RELATIONS = {"one_to_one": "1:1", "many_to_one": "m:1", "one_to_many": "1:m", "many_to_many": "m:m"}
+
+
+def unique_sides(validate: str | None) -> tuple[bool, bool]:
+    """Whether the left and the right table are declared to repeat no key, in either of pandas' spellings."""
+    short = _RELATIONS.get(str(validate), validate or "m:m")
+    if short not in _RELATIONS.values():
+        raise UnsupportedError(
+            f"`validate` must be one of {', '.join(map(repr, _RELATIONS))}, not {validate!r}"
+        )
+    return short[0] == "1", short[-1] == "1"
+
+
+def joined(sides: Sequence[Rows], origins: Sequence[Origin | None], plan: joining.Join) -> Rows:
+    (left, right), owned = sides, [origin for origin in origins if origin]
+    if (
+        len(owned) == 2
+        and session_of(left) is session_of(right)
+        and left.count + right.count >= _FEWEST_MERGED
+        and (kinds := joining.presortable_kinds(left, right, plan.on))
+    ):
+        keys = functools.partial(joining.sort_keys, kinds=kinds)
+        sides = [presorted(origin, [(rows, keys)])[0] for origin, rows in zip(owned, sides)]
+        plan = plan._replace(is_presorted=True)
+    return checked(*run("join", functools.partial(joining.join, plan=plan), *sides))
