@@ -77,18 +77,22 @@ def _run_numbers(ends: np.ndarray) -> np.ndarray:
     return np.cumsum(ends > 0) - (ends > 0)
 
 
-def _spread_reference(ends: np.ndarray, x: np.ndarray) -> np.ndarray:
+def _spread_reference(ends: np.ndarray, x: np.ndarray, is_padded: bool = False) -> np.ndarray:
     return np.concatenate([x, np.zeros_like(x[:1])])[np.minimum(_run_numbers(ends), len(x))]
 
 
 @modelled(_spread_reference)
-def spread(ends: Value, x: Value) -> Value:
-    """For each row, the row of x that has its run's number; or zero, if x is too short."""
+def spread(ends: Value, x: Value, *, is_padded: bool = False) -> Value:
+    """For each row, the row of x that has its run's number; or zero, if x is too short.
+
+    `is_padded` says that x is zero past the last run.
+    """
 
     def move(x: Value) -> Value:
         others, zero = [(0, 0, 0)] * (x.ndim - 1), x.dtype.type(0)
-        is_run = partitioned(ends, ends)[(slice(x.shape[0]), *[None] * len(others))]
-        x = ops.pad(to_secret(ops.select(is_run, x, zero)), zero, [(0, ends.size - x.shape[0], 0), *others])
+        if not is_padded:
+            x = ops.select(partitioned(ends, ends)[(slice(x.shape[0]), *[None] * len(others))], x, zero)
+        x = ops.pad(to_secret(x), zero, [(0, ends.size - x.shape[0], 0), *others])
         steps = ends.once(_marked_first).undo(_linear(_differences, x[::-1])[None, ::-1])[0]
         return check.unobserved(_linear(_running_sums, steps[::-1])[::-1])
 

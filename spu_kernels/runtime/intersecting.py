@@ -12,8 +12,24 @@ from protocols.crypto.intersection import Cells, Keys
 from protocols.errors import UnsupportedError
 from protocols.runtime import Conversation, PartyContext
 from spu_kernels.runtime.engine import Engine
-from spu_kernels.tables.kinds import required_common
+from spu_kernels.tables.columns import Column
+from spu_kernels.tables.kinds import Kind, required_common
 from spu_kernels.tables.table import Names, Table
+
+
+def keys_of(cells: Mapping[str, Column], kinds: Mapping[str, Kind]) -> Keys:
+    """From an owner's columns in the clear."""
+    from spu_kernels.tables.files import frames
+
+    return [Cells.of_rows(*frames.comparable(cells[name], kind)) for name, kind in kinds.items()]
+
+
+def plan_between(engine: Engine, rows: Mapping[str, int], helper: str | None) -> intersection.Plan:
+    """`rows` names the receiver first. The helper deals unless it is an owner."""
+    receiver, sender = map(engine.options.rank, rows)
+    receiver_rows, sender_rows = (max(count, 1) for count in rows.values())
+    dealer = None if helper is None or helper in rows else engine.options.rank(helper)
+    return intersection.Plan(receiver, sender, receiver_rows, sender_rows, dealer)
 
 
 def matches(
@@ -25,17 +41,15 @@ def matches(
     on_curve: bool = False,
     is_mutual: bool = False,
 ) -> dict[str, np.ndarray]:
-    """See `intersection.intersect`. `rows` names the receiver first, and `keys` has the local owners'.
+    """See `intersection.intersect` and `plan_between`. `keys` has the local owners'.
 
-    The `helper` deals unless it is an owner. `on_curve` asks for Diffie-Hellman, whatever the sizes.
+    `on_curve` asks for Diffie-Hellman, whatever the sizes.
     """
     if max(rows.values()) > intersection.MAX_ROWS:
         raise UnsupportedError(f"an intersection takes at most {intersection.MAX_ROWS:,} rows a side")
     owners = {engine.options.rank(owner): owner for owner in rows}
-    (receiver, sender), (receiver_rows, sender_rows) = owners, (max(count, 1) for count in rows.values())
-    dealer = None if helper is None or helper in rows or on_curve else engine.options.rank(helper)
-    plan = intersection.Plan(receiver, sender, receiver_rows, sender_rows, dealer, is_mutual=is_mutual)
-    plan = plan._replace(on_curve=on_curve or intersection.favours_curve(plan))
+    plan = plan_between(engine, rows, None if on_curve else helper)
+    plan = plan._replace(on_curve=on_curve or intersection.favours_curve(plan), is_mutual=is_mutual)
 
     def converse(party: PartyContext) -> Conversation:
         return intersection.intersect(party, plan, keys.get(owners.get(party.rank, ""), ()), report)
@@ -66,10 +80,7 @@ def intersect(engine: Engine, tables: Sequence[Any], on: Names, to: str) -> Any:
 
     def prepare(party: str) -> None:
         if party in owned:
-            from spu_kernels.tables.files import frames
-
-            cells = owned[party]._origin.cells
-            keys[party] = [Cells.of_rows(*frames.comparable(cells[name], x)) for name, x in kinds.items()]
+            keys[party] = keys_of(owned[party]._origin.cells, kinds)
 
     columns = jax.tree.leaves([[table._rows.columns[name] for name in names] for table in owned.values()])
     header = {"on": json.dumps(names), "shared values": engine.identify([x._stored for x in columns])}

@@ -20,7 +20,7 @@ from spu_kernels.compiler.specialisation import SpecialisationCache
 from spu_kernels.hlo.primitives import for_revealing
 from spu_kernels.options import Options, whole_number
 from spu_kernels.report.profile import Run
-from spu_kernels.runtime import intersecting, pieces, storage, structure
+from spu_kernels.runtime import intersecting, matching, pieces, storage, structure
 from spu_kernels.runtime.calls import placeholder, trace
 from spu_kernels.runtime.dry_run import DryEngine
 from spu_kernels.runtime.engine import Engine, Job, digest
@@ -28,6 +28,7 @@ from spu_kernels.runtime.launcher import launcher_of_script
 from spu_kernels.runtime.preprocessing import MAX_RUNS, PreprocessingStore
 from spu_kernels.runtime.revealing import open_values, with_columns, with_frames
 from spu_kernels.runtime.shared import Shared
+from spu_kernels.tables.declared import Answer, Query
 from spu_kernels.tables.files.request import Request
 from spu_kernels.tables.presorting import Origin
 from spu_kernels.tables.table import Names, Table
@@ -172,6 +173,10 @@ class Session:
             At `to`, a data frame of its own matching rows. At the other parties, None.
         """
         return intersecting.intersect(self._engine, [a, b], on, to)
+
+    @_one_thread
+    def _match(self, query: Query) -> Answer:
+        return matching.match(self._engine, self._preprocessing, query)
 
     @_one_thread
     def _share(

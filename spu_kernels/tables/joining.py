@@ -30,8 +30,7 @@ class Join(NamedTuple):
     keeps_right: bool
     max_rows: int | None
     suffixes: Sequence[str]
-    is_left_unique: bool = False  # as the user has declared
-    is_right_unique: bool = False
+    unique: tuple[bool, bool] = False, False  # whether each table is declared to repeat no key
     is_presorted: bool = False  # each table is in the order of its `sort_keys`
 
     @property
@@ -53,9 +52,13 @@ def join(left: Rows, right: Rows, plan: Join) -> tuple[Rows, dict[str, Any]]:
     """The result, in a random order, and for each way in which it may be wrong, whether it is."""
     if max(left.count + right.count, plan.max_rows or 0) > MAX_ROWS:
         raise UnsupportedError(f"a join takes and gives at most {MAX_ROWS:,} rows")
-    sides = _other_columns(left, right, plan)
+    sides = other_columns(left, right, plan)
     faults: dict[str, Any] = {}
-    keys = [_key(name, right.columns[name], left.columns[name], plan, faults) for name in plan.on]
+    keys = []
+    for name in plan.on:
+        kind = required_common(left.columns[name].kind, right.columns[name].kind, name)
+        both = [(right.columns[name], plan.keeps_right), (left.columns[name], plan.keeps_left)]
+        keys.append(as_key(name, both, kind, faults))
     merged = _Merged(
         keys,
         _side_by_side(sides, [left.count, right.count], plan.pairs_words),
@@ -65,6 +68,7 @@ def join(left: Rows, right: Rows, plan: Join) -> tuple[Rows, dict[str, Any]]:
     merged = sorted_by(_identity(keys), merged, right.count if plan.is_presorted else None)
     keyless, *tags = _identity(merged.keys)
     ends = run_ends(tags, keyless)
+    faults |= _false_declarations(merged.is_left, ends, plan)
     pair = _pair_with_the_single if plan.max_rows is None else _pair_all
     present, keys, *cells, alone = pair(merged, ends, plan, faults)
     result: list[Any] = [
@@ -79,10 +83,30 @@ def join(left: Rows, right: Rows, plan: Join) -> tuple[Rows, dict[str, Any]]:
         keys, *cells, present = chosen(present, result, most)
     else:
         keys, *cells, present = shuffled(result)
-    lefts, rights = (_apart(side, own, plan.pairs_words) for side, own in zip(sides, cells))
-    own = iter(lefts.items())
+    others = [apart(side, own, plan.pairs_words) for side, own in zip(sides, cells)]
+    return assembled(left, keys, others, present, plan), faults
+
+
+def assembled(
+    left: Rows, keys: Sequence[Column], others: Sequence[Mapping[str, Column]], present: Any, plan: Join
+) -> Rows:
+    """With the left table's columns in their order, and then the right one's `others`."""
+    own = iter(others[0].items())
     columns = [(name, keys[plan.on.index(name)]) if name in plan.on else next(own) for name in left.columns]
-    return Rows(OrderedDict(columns) | rights, present, left.real), faults
+    return Rows(OrderedDict([*columns, *others[1].items()]), present, left.real)
+
+
+def too_long(most: int) -> str:
+    return f"the join has more than max_rows={most} rows: raise that bound"
+
+
+def _false_declarations(is_left: Any, ends: Any, plan: Join) -> dict[str, Any]:
+    repeats = {"left": lambda: is_left & ~ends, "right": lambda: ~_next(is_left) & ~ends}
+    return {
+        f"a key is repeated in the {side} table, which `validate` declares to repeat none": marks().any()
+        for (side, marks), is_unique in zip(repeats.items(), plan.unique)
+        if is_unique
+    }
 
 
 def presortable_kinds(left: Rows, right: Rows, on: Sequence[str]) -> dict[str, Kind] | None:
@@ -100,7 +124,7 @@ def _identity(keys: Sequence[Column]) -> list[Any]:
     return [jnp.any(jnp.stack([key.missing for key in keys]), 0), *(x for key in keys for x in key.tag())]
 
 
-def _other_columns(left: Rows, right: Rows, plan: Join) -> list[dict[str, Column]]:
+def other_columns(left: Rows, right: Rows, plan: Join) -> list[dict[str, Column]]:
     """Under the names that they get in the result."""
     shared = left.columns.keys() & right.columns.keys()
     sides = [
@@ -113,14 +137,18 @@ def _other_columns(left: Rows, right: Rows, plan: Join) -> list[dict[str, Column
     return list(map(dict, sides))
 
 
-def _key(name: str, right: Column, left: Column, plan: Join, faults: dict[str, Any]) -> Column:
-    """An integer that no float equals has no partner among floats. It matters only if its row is kept."""
-    kind, columns, doubtful = required_common(left.kind, right.kind, name), [], []
-    for column, is_kept in [(right, plan.keeps_right), (left, plan.keeps_left)]:
+def as_key(name: str, parts: Sequence[tuple[Column, bool]], kind: Kind, faults: dict[str, Any]) -> Column:
+    """The columns end to end. Each comes with whether its rows are kept when they have no partner.
+
+    An integer that no float equals has no partner among floats. It matters only if its row is kept.
+    """
+    columns, doubtful = [], []
+    for column, is_kept in parts:
         beyond = column.is_beyond(kind) if column.kind.is_whole and not is_kept else None
         columns.append(column.to(kind) if beyond is None else column.to(kind).hidden(beyond))
         doubtful += [column] * (beyond is None)
-    faults |= roundings(doubtful, kind, name)
+    for message, fault in roundings(doubtful, kind, name).items():
+        faults[message] = faults.get(message, False) | fault
     return concatenated(columns, kind)
 
 
@@ -150,16 +178,25 @@ def _side_by_side(
     words, marks = words + words % 2 * in_pairs, max(map(len, sides))
     padded = []
     for side, rows in zip(sides, counts):
-        own = [x.words[:, i : i + 1] for x in side.values() for i in range(x.kind.words)]
-        own += [jnp.zeros((rows, 1), np.uint32)] * (words - len(own))
-        if in_pairs:
-            own = [a.astype(np.uint64) * np.uint64(1 << 32) + b for a, b in zip(own[::2], own[1::2])]
-        missing = [*(x.missing[:, None] for x in side.values()), jnp.ones((rows, marks - len(side)), bool)]
-        padded.append(([jnp.hstack(own)] if own and sum(counts) < _SHORT else own, jnp.hstack(missing)))
+        own, missing = cells_of(list(side.values()), rows, words, marks, in_pairs)
+        padded.append(([jnp.hstack(own)] if own and sum(counts) < _SHORT else own, missing))
     return jax.tree.map(lambda a, b: jnp.concatenate([b, a]), *padded)
 
 
-def _apart(like: Mapping[str, Column], cells: tuple[Any, Any], in_pairs: bool) -> dict[str, Column]:
+def cells_of(
+    columns: Sequence[Column], rows: int, words: int, marks: int, in_pairs: bool
+) -> tuple[list[Any], Any]:
+    """Their words and their missing marks, with blanks up to so many of each."""
+    own = [x.words[:, i : i + 1] for x in columns for i in range(x.kind.words)]
+    own += [jnp.zeros((rows, 1), np.uint32)] * (words - len(own))
+    if in_pairs:
+        own = [a.astype(np.uint64) * np.uint64(1 << 32) + b for a, b in zip(own[::2], own[1::2])]
+    return own, jnp.hstack(
+        [*(x.missing[:, None] for x in columns), jnp.ones((rows, marks - len(columns)), bool)]
+    )
+
+
+def apart(like: Mapping[str, Column], cells: tuple[Any, Any], in_pairs: bool) -> dict[str, Column]:
     arrays = [halves(x) if in_pairs else [x] for x in cells[0]]
     words = (x[:, i] for own in arrays for i in range(own[0].shape[1]) for x in own)
     return {
@@ -210,7 +247,7 @@ def _pair_all(merged: _Merged, ends: Any, plan: Join, faults: dict[str, Any]) ->
     if plan.keeps_right:  # a right row that is alone is its own partner
         first = jnp.where(is_left, first, jnp.arange(count, dtype=np.int32))
     claimed = jnp.cumsum(claims, dtype=np.int64)
-    faults[f"the join has more than max_rows={most} rows: raise that bound"] = claimed[-1] > most
+    faults[too_long(most)] = claimed[-1] > most
     slots, claimed = jnp.arange(most, dtype=np.int32), claimed.astype(np.int32)
     rows = jnp.searchsorted(claimed, slots, "right").astype(np.int32)
     offsets = (first - (claimed - claims)).astype(np.uint32)

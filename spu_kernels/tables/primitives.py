@@ -32,7 +32,7 @@ _choose = _define("choose", lambda _, *avals, count: _with_rows(avals, count))
 _halves = _define("halves", lambda x: [x.update(dtype=np.dtype(np.uint32))] * 2)
 _lasts = _define("lasts", lambda key, *_: [key.update(dtype=np.dtype(bool))])
 _partition = _define("partition", lambda _, *avals: avals)
-_spread = _define("spread", lambda ends, *avals: _with_rows(avals, ends.size))
+_spread = _define("spread", lambda ends, *avals, is_padded: _with_rows(avals, ends.size))
 _totals = _define("totals", lambda _, *avals, count: _with_rows(avals, count))
 _require = _define("require", lambda _, *avals, message: avals)
 
@@ -119,9 +119,12 @@ def partitioned(marks: Any, values: _Tree) -> _Tree:
     return _bind(_partition, [marks], values)
 
 
-def spread(ends: Any, values: _Tree) -> _Tree:
-    """From a row for each run to all rows of that run. `ends` marks the last row of each."""
-    return _bind(_spread, [ends], values)
+def spread(ends: Any, values: _Tree, is_padded: bool = False) -> _Tree:
+    """From a row for each run to all rows of that run. `ends` marks the last row of each.
+
+    It takes fewer rounds with `is_padded`, which says that the values are zero past the last run.
+    """
+    return _bind(_spread, [ends], values, is_padded=is_padded)
 
 
 def run_totals(ends: Any, values: _Tree, count: int) -> _Tree:

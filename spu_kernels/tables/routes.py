@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from protocols.errors import UnsupportedError
-from spu_kernels.tables import joining
+from spu_kernels.tables import declared, joining
 from spu_kernels.tables.columns import Rows
 from spu_kernels.tables.presorting import Origin, presorted
 from spu_kernels.tables.running import checked, run, session_of
@@ -15,7 +15,7 @@ _RELATIONS = {"one_to_one": "1:1", "many_to_one": "m:1", "one_to_many": "1:m", "
 
 def unique_sides(validate: str | None) -> tuple[bool, bool]:
     """Whether the left and the right table are declared to repeat no key, in either of pandas' spellings."""
-    short = _RELATIONS.get(str(validate), validate or "m:m")
+    short = _RELATIONS.get(str(validate), "m:m" if validate is None else validate)
     if short not in _RELATIONS.values():
         raise UnsupportedError(
             f"`validate` must be one of {', '.join(map(repr, _RELATIONS))}, not {validate!r}"
@@ -25,13 +25,13 @@ def unique_sides(validate: str | None) -> tuple[bool, bool]:
 
 def joined(sides: Sequence[Rows], origins: Sequence[Origin | None], plan: joining.Join) -> Rows:
     (left, right), owned = sides, [origin for origin in origins if origin]
-    if (
-        len(owned) == 2
-        and session_of(left) is session_of(right)
-        and left.count + right.count >= _FEWEST_MERGED
-        and (kinds := joining.presortable_kinds(left, right, plan.on))
-    ):
-        keys = functools.partial(joining.sort_keys, kinds=kinds)
-        sides = [presorted(origin, [(rows, keys)])[0] for origin, rows in zip(owned, sides)]
-        plan = plan._replace(is_presorted=True)
+    if len(owned) == 2 and session_of(left) is session_of(right):
+        a, b = map(declared.Side, sides, owned, plan.unique, (plan.keeps_left, plan.keeps_right))
+        if declared.applies(a, b):
+            return declared.join(a, b, plan)
+        kinds = joining.presortable_kinds(left, right, plan.on)
+        if kinds and left.count + right.count >= _FEWEST_MERGED:
+            keys = functools.partial(joining.sort_keys, kinds=kinds)
+            sides = [presorted(origin, [(rows, keys)])[0] for origin, rows in zip(owned, sides)]
+            plan = plan._replace(is_presorted=True)
     return checked(*run("join", functools.partial(joining.join, plan=plan), *sides))

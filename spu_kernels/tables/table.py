@@ -367,7 +367,7 @@ class Table:
             raise UnsupportedError(f'`how` must be "inner", "left", "right" or "outer", not {how!r}')
         names = _table(other)._names(self._names(on, "`on`"), "`on`")
         bound = None if max_rows is None else _count("`max_rows`", max_rows, 1)
-        plan = joining.Join(names, *_JOINS[how], bound, suffixes, *routes.unique_sides(validate))
+        plan = joining.Join(names, *_JOINS[how], bound, suffixes, routes.unique_sides(validate))
         return Table(routes.joined([self._rows, other._rows], [self._origin, other._origin], plan))
 
     def group_by(self, by: Names, *more: str) -> "Groups":

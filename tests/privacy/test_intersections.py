@@ -16,8 +16,8 @@ from protocols.crypto.intersection import (
     diffie_hellman,
     field,
     keys,
+    oprf,
     protocol,
-    rr22,
     vole,
 )
 from protocols.crypto.intersection.plan import SEED_BYTES, Channel
@@ -46,9 +46,9 @@ class Run(NamedTuple):
         return keys.digests([Cells.of_text(column)], self.seeds[ALICE, frozenset({ALICE, BOB})])
 
 
-def overheard(plan):
+def listened_to(converse):
     frames, seeds = {link: [] for link in itertools.permutations(range(3), 2)}, {}
-    deliver, draw, own = Simulator._deliver, Channel.seed, columns(plan.receiver_rows)
+    deliver, draw = Simulator._deliver, Channel.seed
 
     def overhear(simulator, exchanges, meter):
         inboxes = deliver(simulator, exchanges, meter)
@@ -60,17 +60,21 @@ def overheard(plan):
     def note(channel, *others):
         return seeds.setdefault((channel.rank, frozenset({channel.rank, *others})), draw(channel, *others))
 
-    def converse(party):
-        given = [] if party.rank == HELPER else [Cells.of_text(own[party.rank])]
-        return intersection.intersect(party, plan, given, float)
-
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Simulator, "_deliver", overhear)
         patch.setattr(Channel, "seed", note)
-        found = Simulator(3, False).execute({}, converse)
-    if frames[ALICE, HELPER] or frames[BOB, HELPER]:
+        return Run(frames, seeds, Simulator(3, False).execute({}, converse))
+
+
+def overheard(plan):
+    def converse(party):
+        given = [] if party.rank == HELPER else [Cells.of_text(columns(plan.receiver_rows)[party.rank])]
+        return intersection.intersect(party, plan, given, float)
+
+    run = listened_to(converse)
+    if run.frames[ALICE, HELPER] or run.frames[BOB, HELPER]:
         raise Leak("the helper is sent something")
-    return Run(frames, seeds, found)
+    return run
 
 
 def rows_of(array, size):
@@ -118,9 +122,10 @@ def check_vole(plan):
     guesses = run.digests([*columns(ROWS)[0], "his"])
     bands = okvs.bands_of(guesses, seed)
     decoded = okvs.decode(blocks.unpacked(masked, size), bands)
-    if (decoded == blocks.shortened(rr22._values(guesses, bands, seed), size)).all(1).any():
+    if (decoded == blocks.shortened(oprf._values(guesses, bands, seed), size)).all(1).any():
         raise Leak("Bob can test for Alice's keys")
-    is_hit = blocks.find(rr22._tags(plan, okvs.decode(c, bands), bands, seed), sent) >= 0
+    tags = blocks.shortened(oprf._outputs(plan, okvs.decode(c, bands), bands, seed), size)
+    is_hit = blocks.find(tags, sent) >= 0
     if sorted(bands.order[is_hit]) != list(range(ROWS // 2)):
         raise Leak("Alice can test for Bob's keys")
     if set(rows_of(blocks.packed(okvs.decode(c, bands), size), size)) & set(
@@ -263,7 +268,7 @@ PLANTINGS = {
         "Alice can test",
     ),
     "tags with no hash": (
-        (rr22, "_tags", lambda plan, decoded, *_: blocks.shortened(decoded, plan.value_bytes)),
+        (oprf, "_outputs", lambda _, decoded, *__: decoded),
         lambda: check_vole(HELPED),
         "not hashed",
     ),
@@ -278,7 +283,7 @@ PLANTINGS = {
         "follows the rows",
     ),
     "a seed used again": (
-        (rr22, "_encoded", lambda plan, own, _, sound=rr22._encoded: sound(plan, own, ONE)),
+        (okvs, "solved", lambda own, values, _, sound=okvs.solved: sound(own, values, ONE)),
         lambda: check_freshness(HELPED),
         "comes twice",
     ),

@@ -52,7 +52,7 @@ def failures(keys: int, width: int, trials: int) -> int:
     blocks = np.column_stack([np.arange(keys, dtype=np.uint64)] * 2)
     for _ in range(trials):
         bands = okvs.bands_of(blocks, stream.words(*SEED_SHAPE))
-        failed += okvs.encode(narrowed(bands, width), blocks) is None
+        failed += okvs.encode(narrowed(bands, width), blocks, stream.words(okvs.columns_for(keys), 2)) is None
     return failed
 
 

@@ -7,11 +7,13 @@ from collections import Counter
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from scipy.special import betaln, logsumexp
 
 from protocols.crypto import intersection, okvs, symmetric
-from protocols.crypto.intersection import Cells, Plan, blocks, field, keys, vole
+from protocols.crypto.intersection import Cells, Plan, blocks, cuckoo, field, keys, vole
 from protocols.crypto.intersection.plan import Channel
 from protocols.crypto.parameters import Lpn
+from protocols.errors import PartyError
 from protocols.transports.simulator import Simulator
 from tests.protocols import okvs_failure
 
@@ -34,17 +36,20 @@ def product(a, b):
     return total
 
 
-@pytest.mark.parametrize("count", [1, 2, 300, 20_000])
-def test_a_store_gives_back_its_values(count):
-    names, values = random_blocks(count), random_blocks(count, 1)
-    bands = okvs.bands_of(names, SEED)
-    table = okvs.encode(bands, values[bands.order])
-    some = okvs.bands_of(names[::2], SEED)
+def encoded(bands, values):
+    return okvs.encode(bands, values, random_blocks(okvs.columns_for(len(values))))
+
+
+@pytest.mark.parametrize(("count", "width"), [(1, 1), (2, 1), (300, 5), (20_000, 1)])
+def test_a_store_gives_back_its_values(count, width):
+    names, values = random_blocks(count), random_blocks(count * width, 1).reshape(count, -1)
+    seed, _, table = okvs.solved(names, lambda bands, _: values[bands.order], SEED)
+    some = okvs.bands_of(names[::2], seed)
     np.testing.assert_array_equal(okvs.decode(table, some), values[::2][some.order])
 
 
 def test_a_store_refuses_a_key_twice():
-    assert okvs.encode(okvs.bands_of(random_blocks(9)[[*range(9), 4]], SEED), random_blocks(10)) is None
+    assert encoded(okvs.bands_of(random_blocks(9)[[*range(9), 4]], SEED), random_blocks(10)) is None
 
 
 def test_encoding_fails_with_a_chance_below_two_to_the_minus_40():
@@ -59,13 +64,35 @@ def test_encoding_fails_just_when_the_bands_are_dependent():
             okvs_failure.narrowed(okvs.bands_of(random_blocks(200, width), SEED), width),
             random_blocks(200),
         )
-        table, starts = okvs.encode(bands, values), bands.starts(okvs.columns_for(200)).tolist()
+        table, starts = encoded(bands, values), bands.starts(okvs.columns_for(200)).tolist()
         assert (table is None) == (
             okvs_failure.rank(map(operator.lshift, integers(bands.bits), starts)) < 200
         )
         assert table is None or np.array_equal(okvs.decode(table, bands), values)
         outcomes.add(table is None)
     assert outcomes == {False, True}
+
+
+@pytest.mark.parametrize(
+    "sizes", [range(4, 1500), pytest.param(np.geomspace(1500, 10**7, 30), marks=pytest.mark.slow)]
+)
+def test_keys_fit_their_bins_but_for_a_chance_of_two_to_the_minus_40(sizes):
+    """By Hall's theorem, they fit unless some k keys have all their choices within k - 1 bins."""
+
+    def log_choose(n, k):
+        return -np.log(n + 1) - betaln(n - k + 1, k + 1)
+
+    for count in map(int, sizes):
+        bins, k = cuckoo.bins_for(count), np.arange(cuckoo.CHOICES + 1, count + 1)
+        terms = log_choose(count, k) + log_choose(bins, k - 1) + cuckoo.CHOICES * k * np.log((k - 1) / bins)
+        assert logsumexp(terms) < np.log(2.0**-40), count
+
+
+def test_no_two_keys_take_one_bin():
+    _, choices = cuckoo.choices(random_blocks(5000), bins := cuckoo.bins_for(5000), SEED)
+    assert len(set(choices[cuckoo.placed(choices, bins), np.arange(5000)])) == 5000
+    with pytest.raises(PartyError, match="did not fit"):
+        cuckoo.placed(choices[:, [0] * 4], bins)
 
 
 def test_products_in_the_field():

@@ -1,12 +1,13 @@
 """From an owner's keys to one distinct block for each row."""
 
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from protocols.crypto.intersection import blocks
-from protocols.crypto.symmetric import Permutations, Stream, permuted
+from protocols.crypto.symmetric import SEED_SHAPE, Permutations, Stream, permuted
 from protocols.ring.compiler import kernel
 
 _BLOCK_BYTES = 16
@@ -56,6 +57,13 @@ def _absorb(states: np.ndarray, data: np.ndarray, starts: np.ndarray, ends: np.n
     for row in range(len(states)):
         for byte in range(min(_BLOCK_BYTES, ends[row] - starts[row])):
             states[row, byte] ^= data[starts[row] + byte]
+
+
+def first_repeat(keys: Keys) -> int | None:
+    """The first row whose key an earlier one has."""
+    rows, seed = len(keys[0].missing), np.frombuffer(os.urandom(8 * SEED_SHAPE[0]), np.uint64)
+    repeats = np.flatnonzero(distinct(keys, rows, seed, seed)[1] != np.arange(rows))
+    return int(repeats[0]) if len(repeats) else None
 
 
 def distinct(keys: Keys, rows: int, common: np.ndarray, private: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -61,8 +61,8 @@ def table_partition(marks: Value, *values: Value, **_: Any) -> list[Value]:
 
 
 @rule("table_spread", takes_public=True)
-def table_spread(ends: Value, *values: Value, **_: Any) -> list[Value]:
-    return [runs.spread(ends, x) for x in values]
+def table_spread(ends: Value, *values: Value, is_padded: bool, **_: Any) -> list[Value]:
+    return [runs.spread(ends, x, is_padded=is_padded) for x in values]
 
 
 @rule("table_totals", takes_public=True)
