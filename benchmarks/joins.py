@@ -1,11 +1,14 @@
 """Measures joins, groups and intersections, and rewrites the tables in docs/tables.md.
 
-python -m benchmarks.joins [sizes] [types] [intersection]   # the last needs the `spu` and `tables` extras
+python -m benchmarks.joins [sizes] [pair] [types] [intersection]
+
+The last needs the `spu` and `tables` extras.
 """
 
 import statistics
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,7 @@ from spu_kernels.deploy.cluster import Cluster, loopback_addresses, trial_cluste
 
 SIZES, IDS = (10_000, 100_000, 1_000_000), 1_000_000
 TIMED_RUNS = 3
+JOINS = {"one to one": "one_to_one", "many to one": "many_to_one", "join": None}
 
 
 def frame(owner: str, rows: int, columns: int = 5) -> pd.DataFrame:
@@ -46,8 +50,8 @@ class _OurParty(Party):
 
     def step(self, name: str) -> Any:
         before, (a, b) = self._mpc.traffic, self._tables
-        if name == "join":
-            self._result = a.join(b, on="id")
+        if name in JOINS:
+            self._result = a.join(b, on="id", validate=JOINS[name])
         elif name == "group":
             self._result = self._result.group_by("alice0").agg(mean=("bob0", "mean"))
         elif name == "group own":
@@ -112,26 +116,36 @@ def _medians(parties: Group, *call: str) -> tuple[Any, float, float]:
     return answer, statistics.median(seconds), statistics.median(used)
 
 
-def sizes() -> list[str]:
-    lines = ["| Rows a side | Step | Rounds | MB | Seconds | GiB a party |\n|--:|---|--:|--:|--:|--:|"]
-    for rows in SIZES:
-        with _ours() as parties:
+def _steps(sizes: Sequence[int], steps: Sequence[str], *cluster: Any) -> list[str]:
+    """Each result is compared with pandas'."""
+    lines = ["| Rows a side | Step | Rounds | MB | Seconds |\n|--:|---|--:|--:|--:|"]
+    for rows in sizes:
+        own = frame("alice", rows)
+        both = own.merge(frame("bob", rows)).sort_values("id", ignore_index=True)
+        groups = {"group": (both, "bob0"), "group own": (own, "alice1")}
+        with _ours(*cluster) as parties:
             parties.call("share", rows, 5)
-            own = frame("alice", rows)
-            groups = {"group": (own.merge(frame("bob", rows)), "bob0"), "group own": (own, "alice1")}
-            for step in ("join", *groups):
+            for step in steps:
                 traffic, seconds = parties.timed("step", step)
-                peak = max(parties.memory("VmHWM")) / GIB
                 lines.append(
-                    f"| {rows:,} | {step} | {traffic.rounds} | {traffic.bytes / 1e6:,.0f} "
-                    f"| {seconds:.1f} | {peak:.1f} |"
+                    f"| {rows:,} | {step} | {traffic.rounds} | {traffic.bytes / 1e6:,.0f} | {seconds:.1f} |"
                 )
-                print(lines[-1], flush=True)
+                print(lines[-1], f"{max(parties.memory('VmHWM')) / GIB:.1f} GiB a party so far", flush=True)
+                result = parties.call("open")[0]
                 if step in groups:
                     grouped, column = groups[step]
-                    expected = grouped.groupby("alice0")[column].mean()
-                    np.testing.assert_allclose(parties.call("open")[0]["mean"], expected, 1e-6)
+                    np.testing.assert_allclose(result["mean"], grouped.groupby("alice0")[column].mean(), 1e-6)
+                else:
+                    pd.testing.assert_frame_equal(result.sort_values("id", ignore_index=True), both)
     return lines
+
+
+def sizes() -> list[str]:
+    return _steps(SIZES, [*JOINS, "group", "group own"])
+
+
+def pair() -> list[str]:
+    return _steps(SIZES[:2], list(JOINS), OWNERS, "two_party")
 
 
 def types() -> list[str]:
@@ -188,6 +202,6 @@ def intersection() -> list[str]:
 
 
 if __name__ == "__main__":
-    for section in (sizes, types, intersection):
+    for section in (sizes, pair, types, intersection):
         if section.__name__ in (sys.argv[1:] or [section.__name__]):
             rewrite("tables.md", section.__name__, section())

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from protocols.crypto.intersection import MAX_SLOTS, Entries, cuckoo
+from protocols.crypto.intersection import MAX_ASKED, Entries
 from spu_kernels.tables import joining
 from spu_kernels.tables.columns import Column, Rows, concatenated, first_rows
 from spu_kernels.tables.joining import Join
@@ -62,7 +62,7 @@ def applies(left: Side, right: Side) -> bool:
     return (
         (left.is_unique or right.is_unique)
         and left.origin.owner != right.origin.owner
-        and cuckoo.bins_for(max(left.rows.count, right.rows.count)) <= MAX_SLOTS
+        and max(left.rows.count, right.rows.count) <= MAX_ASKED
     )
 
 

@@ -87,7 +87,7 @@ def check_result():
         stored = jax.tree.map(mpc.reveal, a.join(b, "id", "left", validate="one_to_one"))._rows.columns
     if stored["y"].words[stored["y"].missing].any() or stored["y"].missing.sum() != 20:
         raise Leak("a row with no partner holds noise")
-    if (np.diff(stored["id"].words[:, 0].astype(int)) > 0).all():
+    if (np.diff(stored["id"].words[:, -1].astype(int)) > 0).all():
         raise Leak("the result is in Alice's order")
 
 

@@ -74,7 +74,8 @@ def test_encoding_fails_just_when_the_bands_are_dependent():
 
 
 @pytest.mark.parametrize(
-    "sizes", [range(4, 1500), pytest.param(np.geomspace(1500, 10**7, 30), marks=pytest.mark.slow)]
+    "sizes",
+    [range(4, 1500), pytest.param(np.geomspace(1500, intersection.MAX_ASKED, 20), marks=pytest.mark.slow)],
 )
 def test_keys_fit_their_bins_but_for_a_chance_of_two_to_the_minus_40(sizes):
     """By Hall's theorem, they fit unless some k keys have all their choices within k - 1 bins."""

@@ -80,10 +80,10 @@ def test_keys_of_any_kinds_match_as_in_a_sort(mpc, lookups, name):
         mpc.table(owner, lambda x=x: x, types=declared and {"id": declared})
         for owner, x, declared in zip(["alice", "bob"], frames, [left_type, right_type])
     )
-    expected = mpc.reveal(a.join(b, "id", "right"))
+    expected = mpc.reveal(a.join(b, "id", "right")).sort_values("row_y")
     for validate in ("many_to_one", "one_to_many"):
-        result = a.join(b, "id", "right", validate=validate)
-        assert_same_rows(mpc.reveal(result), expected)
+        result = mpc.reveal(a.join(b, "id", "right", validate=validate))
+        assert_same_rows(result.sort_values("row_y"), expected, in_order=True)
     assert len(lookups) == 3
 
 
@@ -94,7 +94,7 @@ def test_a_kept_key_that_a_float_would_round_is_an_error(mpc):
         a.join(b, "id", "left", validate="m:1")
 
 
-def test_a_false_declaration_is_an_error_at_the_owner_before_anything_is_sent():
+def test_a_false_declaration_is_an_error_at_the_owner_before_any_key_is_used():
     cluster = new_cluster()
 
     def play(party):
@@ -105,7 +105,7 @@ def test_a_false_declaration_is_an_error_at_the_owner_before_anything_is_sent():
             before = mpc.traffic
             with pytest.raises(sk.ConfigError) as caught:
                 a.join(b, "id", validate="one_to_one")
-            assert mpc.traffic == before
+            assert (mpc.traffic - before).rounds == 1  # in which each owner says whether it can go on
             return str(caught.value), mpc.reveal(a.join(b, "id", validate="one_to_many"), to="bob")
 
     alice, bob, carol = in_threads(play)

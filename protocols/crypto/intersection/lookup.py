@@ -15,7 +15,7 @@ from protocols.crypto.intersection.plan import SEED_BYTES, Channel, Frames, Plan
 from protocols.crypto.symmetric import Permutations, Stream, hashed
 from protocols.runtime import Conversation, PartyContext
 
-MAX_SLOTS = 1 << 24  # so that noise passes for an entry that starts with a zero word once in 2^40 look-ups
+MAX_ASKED = 1 << 24  # keys. Noise then passes for an entry that starts with a zero word once in 2^40 look-ups
 
 
 class Entries(NamedTuple):
