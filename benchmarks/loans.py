@@ -35,12 +35,15 @@ def clusters(checkout: Path, **settings: Any) -> Iterator[Compose]:
 class Job:
     """`megabits` limits what each worker sends to other parties, in a second."""
 
+    example = EXAMPLE
+
     def __init__(
         self, compose: Compose, rows: int, files: int, epochs: int = 10, workers: int = 2, megabits: int = 0
     ) -> None:
         self._rows, self._files, self._epochs = rows, files, epochs
         self._network = f"{compose.project}_parties"
-        settings = {"ROWS": rows, "FILES": files, "EPOCHS": epochs, "WORKERS": workers}
+        settings: dict[str, Any] = {"ROWS": rows, "FILES": files, "EPOCHS": epochs, "WORKERS": workers}
+        settings |= {"EXAMPLE": self.example.stem}
         compose("down", "--volumes", "--timeout", "1")
         compose("up", "--detach", *(f"{party}-worker" for party in PARTIES), **settings)
         self.workers = {party: compose("ps", "--quiet", f"{party}-worker").split() for party in PARTIES}
@@ -56,7 +59,7 @@ class Job:
         self.scripts = {party: compose("ps", "--all", "--quiet", party) for party in PARTIES}
 
     def finish(self) -> dict[str, Any]:
-        """Its figures, once its answers have been checked against plain JAX."""
+        """Its figures, once its answers have been checked."""
         if output("docker", "wait", *self.scripts.values(), timeout=4 * 3600).split() != ["0"] * len(PARTIES):
             raise RuntimeError("\n".join(map(log, self.scripts.values())))
         printed = output("docker", "logs", self.scripts["alice"])
@@ -66,8 +69,11 @@ class Job:
             "bytes": int(counted.replace(",", "")),
             "wire": self.sent(),
             "peak": max(map(_peak_bytes, self._running())),
-            **errors(printed, self._rows, self._files, self._epochs),
+            **self._checked(printed),
         }
+
+    def _checked(self, printed: str) -> dict[str, float]:
+        return errors(printed, self._rows, self._files, self._epochs)
 
     def sent(self) -> int:
         """By all running workers to other parties, with TLS and TCP."""

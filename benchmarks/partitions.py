@@ -1,6 +1,8 @@
-"""Measures examples/loans.py on Dask clusters, and rewrites the tables in docs/dask.md.
+"""Measures the examples on Dask clusters, and rewrites the tables in docs/dask.md.
 
-python -m benchmarks.partitions [sizes] [links] [billion]    # the first two need Docker, iproute2 and root
+python -m benchmarks.partitions [sizes] [links] [join] [billion]
+
+All but the last need Docker, iproute2 and root.
 """
 
 import re
@@ -13,12 +15,13 @@ from typing import Any
 import numpy as np
 
 import spu_kernels as sk
-from benchmarks import containers, loans
+from benchmarks import containers, loans, payments
 from benchmarks.pages import rewrite
 from benchmarks.processes import GIB
 
 PARTITION_ROWS = 100_000
 SIZES, LINK_PARTITIONS, MEGABITS = (20, 200), 16, 100
+JOIN_SIZES = 10, 100
 
 
 def _on_one_machine(partitions: int) -> int:
@@ -77,6 +80,21 @@ def links() -> list[str]:
     ]
 
 
+def join() -> list[str]:
+    lines = [
+        "| Rows a side | Partitions | Seconds to share | Seconds to join | Bytes a row, to join "
+        "| Largest worker, GiB |\n|--:|--:|--:|--:|--:|--:|"
+    ]
+    with containers.checkout() as folder, loans.clusters(folder) as compose:
+        for count in JOIN_SIZES:
+            x = payments.Job(compose, rows := count * PARTITION_ROWS, count).finish()
+            lines.append(
+                f"| {rows:,} | {count} | {x['sharing_seconds']:,.0f} | {x['joining_seconds']:,.0f} "
+                f"| {x['joining_bytes'] / rows:,.0f} | {x['peak'] / GIB:.2f} |"
+            )
+    return lines
+
+
 def billion(workers: int = 100) -> list[str]:
     example = runpy.run_path(str(loans.EXAMPLE))
     frame, weights = example["sample"](0, PARTITION_ROWS), np.zeros(4, np.float32)
@@ -105,6 +123,6 @@ def billion(workers: int = 100) -> list[str]:
 
 
 if __name__ == "__main__":
-    for section in (sizes, links, billion):
+    for section in (sizes, links, join, billion):
         if section.__name__ in (sys.argv[1:] or [section.__name__]):
             rewrite("dask.md", section.__name__, section())

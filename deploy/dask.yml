@@ -1,5 +1,5 @@
 # `docker compose -f deploy/dask.yml up` runs examples/loans.py, with a Dask cluster for each of three parties.
-# See docs/dask.md.
+# With EXAMPLE=payments it runs a join. See docs/dask.md.
 
 x-container: &container
   image: ${IMAGE:-spu-kernels}
@@ -10,7 +10,8 @@ x-container: &container
       BASE_IMAGE: ${BASE_IMAGE:-python:3.12-slim}
       PIP_NO_INDEX: ${PIP_NO_INDEX:-0}
   environment:
-    EXAMPLE: loans
+    EXAMPLE: ${EXAMPLE:-loans}
+    EPOCHS: ${EPOCHS:-10}
     ROWS: ${ROWS:-400000}
     FILES: ${FILES:-4}
     TIMEOUT: ${TIMEOUT:-30}
@@ -27,7 +28,7 @@ x-worker: &worker
 services:
   alice:
     <<: *container
-    command: sh start.sh alice --epochs ${EPOCHS:-10} --shares /shares --scheduler alice-scheduler:8786
+    command: sh start.sh alice --shares /shares --scheduler alice-scheduler:8786
     depends_on: [alice-worker]
     networks: [alice, parties]
     volumes:
@@ -49,7 +50,7 @@ services:
     volumes: ["alice-data:/data:ro", "alice-shares:/shares"]
   bob:
     <<: *container
-    command: sh start.sh bob --epochs ${EPOCHS:-10} --shares /shares --scheduler bob-scheduler:8786
+    command: sh start.sh bob --shares /shares --scheduler bob-scheduler:8786
     depends_on: [bob-worker]
     networks: [bob, parties]
     volumes:
@@ -71,7 +72,7 @@ services:
     volumes: ["bob-data:/data:ro", "bob-shares:/shares"]
   carol:
     <<: *container
-    command: sh start.sh carol --epochs ${EPOCHS:-10} --shares /shares --scheduler carol-scheduler:8786
+    command: sh start.sh carol --shares /shares --scheduler carol-scheduler:8786
     depends_on: [carol-worker]
     networks: [carol, parties]
     volumes:

@@ -12,8 +12,9 @@ data=/data
 if [ "$EXAMPLE" = breast_cancer ]; then
     data=/private
     [ -f "$data/$party.csv" ] || python breast_cancer.py --data "$data" --write-sample "$party"
-elif [ "$EXAMPLE" = loans ]; then
-    python loans.py --data "$data" --write-sample "$party" --rows "$ROWS" --files "$FILES"
+elif [ "$EXAMPLE" = loans ] || [ "$EXAMPLE" = payments ]; then
+    python "$EXAMPLE.py" --data "$data" --write-sample "$party" --rows "$ROWS" --files "$FILES"
+    [ "$EXAMPLE" = payments ] || set -- --epochs "$EPOCHS" "$@"
 fi
 
 for peer in ${PARTIES:-alice bob carol}; do

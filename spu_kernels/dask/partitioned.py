@@ -5,7 +5,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NoReturn
 
@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from protocols.errors import ConfigError, UnsupportedError, also
-from spu_kernels.dask import tasks
+from spu_kernels.dask import joining, tasks
+from spu_kernels.dask.records import Owned
 from spu_kernels.dask.runner import Kept, Runner
 from spu_kernels.dask.spill import SpillFile
 from spu_kernels.dask.tasks import PartitionStep, Recipe, Slot
@@ -36,11 +37,12 @@ class Partitioned:
     _last: PartitionStep | Slot
     _kept: Mapping[Slot, Kept]
     _broadcast: Mapping[Slot, Any]
+    _origin: Owned | None = None  # whose files are in the folders of `_kept`
 
     @classmethod
-    def _of(cls, runner: Runner, kept: Kept) -> "Partitioned":
+    def _of(cls, runner: Runner, kept: Kept, origin: Owned | None = None) -> "Partitioned":
         slot = Slot()
-        return cls(runner, slot, {slot: kept}, {})
+        return cls(runner, slot, {slot: kept}, {}, origin)
 
     @property
     def npartitions(self) -> int:
@@ -77,8 +79,7 @@ class Partitioned:
             if not isinstance(leaf, Partitioned):  # the map is lazy, and the caller may change this meanwhile
                 broadcast[slot := Slot()] = leaf if inspect.ismodule(leaf) else copy.deepcopy(leaf)
                 return slot
-            if leaf._runner is not self._runner:
-                raise UnsupportedError("a partitioned value belongs to other `Workers`: `save` and `load` it")
+            self._require_same_workers(leaf)
             if leaf.npartitions != self.npartitions:
                 raise UnsupportedError(
                     f"{self.npartitions} partitions cannot be paired with {leaf.npartitions}"
@@ -93,6 +94,8 @@ class Partitioned:
 
     def persist(self) -> "Partitioned":
         """Computes the value now and keeps it in the folder, so that each later use need not compute it."""
+        if self._origin:  # it is kept already
+            return self
         recipe_for = self._recipes()
         kept = self._runner.keep(self.npartitions, lambda batch: recipe_for(batch).partitions)
         return self._of(self._runner, kept)
@@ -127,6 +130,69 @@ class Partitioned:
     def sum(self) -> Any:
         """Adds the partitions to one another, leaf by leaf. They must have the same shapes."""
         return self.map_partitions(_summable).fold(_add)
+
+    def rename(self, names: Mapping[str, str]) -> "Partitioned":
+        """Renames the columns of a table. Unlike a map, this leaves it fit for `join`.
+
+        Args:
+            names: The new name for each old one that is to change.
+        """
+        names, origin = dict(names), self._origin
+        if origin:
+            origin = origin._replace(names=origin.blank().rename(names).columns)
+        return replace(
+            self.map_partitions(lambda table: _table(table, "rename").rename(names)), _origin=origin
+        )
+
+    def join(
+        self,
+        other: "Partitioned",
+        on: Names,
+        how: str = "inner",
+        *,
+        validate: str | None = None,
+        max_rows: int | None = None,
+        suffixes: tuple[str, str] = ("_x", "_y"),
+        repeats: int = 100,
+        npartitions: int | None = None,
+    ) -> "Partitioned":
+        """Pairs the rows of two tables that have equal keys, whichever partitions they are in.
+
+        Both tables must be as `Workers.table` gave them. The result is computed now, and kept in the folder.
+
+        Args:
+            other: The right table.
+            on: The key column, or a list of them. A missing key matches nothing.
+            how: "inner", "left", "right" or "outer", as for `Table.join`.
+            validate: Declares that no key repeats in one table or in both, likewise. That is far cheaper.
+            max_rows: A public bound on the rows of the whole result, if keys repeat on both sides.
+            suffixes: What to append to a name that both tables have, on the left and on the right.
+            repeats: The padding has room for every key to have this many rows, or for a few to have far more.
+            npartitions: The result's number of partitions. By default each has about 100,000 rows.
+        """
+        if not isinstance(other, Partitioned):
+            raise UnsupportedError(
+                f"`join` takes a partitioned table, not a {type(other).__name__}. For an inner or left join "
+                "with a small table, write map_partitions(lambda t, small: t.join(small, ...), small)"
+            )
+        self._require_same_workers(other)
+        if not (self._origin and other._origin):
+            raise UnsupportedError(
+                "`join` takes tables as `workers.table` gave them, since each owner splits its own rows in "
+                "the clear. Choose columns with `columns=`, and filter or map after the join"
+            )
+        given = {"on": on, "how": how, "validate": validate, "max_rows": max_rows, "suffixes": suffixes}
+        tables, faults = joining.join(
+            self._runner, [self._origin, other._origin], repeats, npartitions, **given
+        )
+        if faults.results[0].leaves:
+            either = functools.partial(jax.tree.map, operator.or_)
+            for message, fault in self._runner.session.reveal(
+                self._of(self._runner, faults).fold(either)
+            ).items():
+                if fault:
+                    raise ConfigError(joining.reworded(message, max_rows))
+        return self._of(self._runner, tables)
 
     def group_by(self, by: Names, *more: str, max_groups: int | None = None) -> "Groups":
         """Groups the rows of all partitions by their keys, for `agg`.
@@ -173,11 +239,13 @@ class Partitioned:
         return pairs.map_partitions(operator.itemgetter(0)), pairs.map_partitions(operator.itemgetter(1))
 
     def __getattr__(self, name: str) -> NoReturn:
-        ours = {
-            x: f"map_partitions(lambda t: t.{x}(...))"
-            for x in ("filter", "assign", "fillna", "dropna", "rename")
-        }
-        spellings.refuse("a partitioned value", name, ours | {"groupby": spellings.OF_TABLES["groupby"]})
+        ours = {x: f"map_partitions(lambda t: t.{x}(...))" for x in ("filter", "assign", "fillna", "dropna")}
+        ours |= {x: spellings.OF_TABLES[x] for x in ("groupby", "merge")}
+        spellings.refuse("a partitioned value", name, ours)
+
+    def _require_same_workers(self, other: "Partitioned") -> None:
+        if other._runner is not self._runner:
+            raise UnsupportedError("a partitioned value belongs to other `Workers`: `save` and `load` it")
 
     def _recipes(self) -> Callable[[Sequence[int]], Recipe]:
         folder, slots = self._runner.new_folder(), [*self._broadcast, *self._kept]

@@ -14,6 +14,7 @@ from spu_kernels.dask.folders import Folder
 from spu_kernels.runtime.engine import digest
 from spu_kernels.runtime.sessions import Session
 
+MAX_PARTITIONS = 1 << 17
 _NONCE_BYTES = 16
 
 

@@ -8,7 +8,7 @@ import hmac
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -24,6 +24,7 @@ class Seal(NamedTuple):
 
     salt: bytes
     sizes: tuple[int, ...]
+    chunk: int
 
 
 class Key:
@@ -32,18 +33,34 @@ class Key:
     def __init__(self, secret: bytes | None = None) -> None:
         self._secret = secret or os.urandom(_KEY_BYTES)
 
-    def seal(self, buffers: Sequence[memoryview], write: Callable[[bytes], object]) -> Seal:
+    def seal(
+        self, buffers: Sequence[memoryview], write: Callable[[bytes], object], chunk_bytes: int = _CHUNK_BYTES
+    ) -> Seal:
         """Of buffers of bytes."""
-        seal = Seal(os.urandom(_SALT_BYTES), tuple(map(len, buffers)))
+        seal = Seal(os.urandom(_SALT_BYTES), tuple(map(len, buffers)), chunk_bytes)
         cipher = self._cipher(seal)
-        for nonce, chunk in _chunks(buffers):
+        for nonce, chunk in _chunks(buffers, seal.chunk):
             write(cipher.encrypt(nonce, chunk, None))
         return seal
 
     def open(self, seal: Seal, read: Callable[[int], bytes], name: str) -> list[bytearray]:
-        cipher, buffers = self._cipher(seal), list(map(bytearray, seal.sizes))
+        return self._decrypt(seal, read, name, seal.sizes, 0)
+
+    def open_span(self, seal: Seal, file: BinaryIO, number: int, start: int, stop: int) -> bytearray:
+        """Some bytes of one buffer. Only their chunks are read."""
+        begin, end = start - start % seal.chunk, min(stop + -stop % seal.chunk, seal.sizes[number])
+        skipped = [*seal.sizes[:number], begin]
+        first = sum(-(-size // seal.chunk) for size in skipped)
+        file.seek(sum(skipped) + first * _TAG_BYTES)
+        [data] = self._decrypt(seal, file.read, file.name, [end - begin], first)
+        return data[start - begin : stop - begin]
+
+    def _decrypt(
+        self, seal: Seal, read: Callable[[int], bytes], name: str, sizes: Sequence[int], first: int
+    ) -> list[bytearray]:
+        cipher, buffers = self._cipher(seal), list(map(bytearray, sizes))
         try:
-            for nonce, chunk in _chunks([memoryview(x) for x in buffers]):
+            for nonce, chunk in _chunks([memoryview(x) for x in buffers], seal.chunk, first):
                 chunk[:] = cipher.decrypt(nonce, read(len(chunk) + _TAG_BYTES), None)
         except InvalidTag:
             raise ConfigError(f"{name} has been changed or damaged since it was written") from None
@@ -53,6 +70,6 @@ class Key:
         return AESGCM(hmac.digest(self._secret, seal.salt, "sha256"))
 
 
-def _chunks(buffers: Sequence[memoryview]) -> Iterator[tuple[bytes, memoryview]]:
-    nonces = (number.to_bytes(_NONCE_BYTES, "big") for number in itertools.count())
-    return zip(nonces, (x[i : i + _CHUNK_BYTES] for x in buffers for i in range(0, len(x), _CHUNK_BYTES)))
+def _chunks(buffers: Sequence[memoryview], size: int, first: int = 0) -> Iterator[tuple[bytes, memoryview]]:
+    nonces = (number.to_bytes(_NONCE_BYTES, "big") for number in itertools.count(first))
+    return zip(nonces, (x[i : i + size] for x in buffers for i in range(0, len(x), size)))

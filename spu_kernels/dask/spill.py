@@ -74,11 +74,11 @@ class SpillFile:
             return _Label(leaf._type, stored.layout, stored.serial, arrays, own, undefined)
 
         leaves = [label(x) if isinstance(x, Shared) else x for x in leaves]
-        with _reporting("write", path), path.open("xb") as file:
+        with reporting("write", path), path.open("xb") as file:
             return cls(path, Key(engine.sealing_key).seal(buffers, file.write), tree, leaves, evidence)
 
     def open(self, engine: Engine) -> Any:
-        with _reporting("read", self.path), self.path.open("rb") as file:
+        with reporting("read", self.path), self.path.open("rb") as file:
             buffers = Key(engine.sealing_key).open(self.seal, file.read, str(self.path))
 
         def array(x: _Array) -> np.ndarray:
@@ -106,7 +106,7 @@ class SpillFile:
 
 
 @contextlib.contextmanager
-def _reporting(action: str, path: Path) -> Iterator[None]:
+def reporting(action: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 
 import jax
 
+from spu_kernels.dask import records
+from spu_kernels.dask.records import OwnedPartition, SealedArrays
 from spu_kernels.dask.spill import SpillFile
 from spu_kernels.runtime.sessions import Session
 from spu_kernels.tables.table import IS_LAZY
@@ -77,12 +80,32 @@ def folded(recipe: Recipe, combine: Callable[[Any, Any], Any], session: Session)
     return [functools.reduce(functools.partial(session.run, combine), recipe.partitions(session))]
 
 
-def shared(method: str, owner: str, sources: Sequence[Any], options: Any, session: Session) -> Iterator[Any]:
-    return (getattr(session, method)(owner, source, **options) for source in sources)
+def shared(owner: str, loaders: Sequence[Any], session: Session) -> Iterator[Any]:
+    return (session.input(owner, loader) for loader in loaders)
 
 
 def loaded(paths: Sequence[Path], like: Any, session: Session) -> Iterator[Any]:
     return (session.load(path, like) for path in paths)
+
+
+def keep_tables(
+    owner: str, sources: Sequence[Any], options: Any, session: Session, folder: Path
+) -> list[tuple[SpillFile, OwnedPartition]]:
+    """The owner keeps its rows in the clear too, so that a join is of just what was shared."""
+    engine = session._engine
+
+    def kept(index: int, source: Any) -> tuple[SpillFile, OwnedPartition]:
+        table = session.table(owner, source, **options)
+        rows, file = table._rows, None
+        # A partition with no rows is shared as one row that is absent.
+        is_present = rows.count > 1 or session.reveal(rows.present, to=owner)
+        if engine.is_local(owner) and engine.computes and table._origin:
+            own = records.of_columns(table._origin.cells, rows.count, is_present)
+            file = SealedArrays.write(engine, folder / f"records-{index}", own)
+        kinds = {name: column.kind for name, column in rows.columns.items()}
+        return SpillFile.pack(engine, table, folder / str(index)), OwnedPartition(kinds, rows.count, file)
+
+    return list(itertools.starmap(kept, enumerate(sources)))
 
 
 def save(recipe: Recipe, path: Path, session: Session, folder: Path) -> list[str]:

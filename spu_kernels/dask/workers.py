@@ -9,11 +9,10 @@ from typing import Any
 from protocols.errors import UnsupportedError, needing_extra
 from spu_kernels.dask import saving, tasks
 from spu_kernels.dask.partitioned import Partitioned
-from spu_kernels.dask.runner import Runner
+from spu_kernels.dask.records import Owned
+from spu_kernels.dask.runner import MAX_PARTITIONS, Kept, Runner
 from spu_kernels.runtime.sessions import Session
 from spu_kernels.tables.files.request import Request
-
-_MAX_PARTITIONS = 1 << 17
 
 
 class Workers:
@@ -49,7 +48,12 @@ class Workers:
             raise UnsupportedError(
                 "`input` takes a function, so that only the owner needs the data: write `lambda: data`"
             )
-        return self._share("input", owner, lambda sources: sources.of_arrays(loader()), {})
+        kept = self._share(
+            owner,
+            lambda sources: sources.of_arrays(loader()),
+            lambda own: functools.partial(tasks.keep, functools.partial(tasks.shared, owner, own)),
+        )
+        return Partitioned._of(self._runner, kept)
 
     def table(
         self,
@@ -88,14 +92,19 @@ class Workers:
 
         def split(sources: Any) -> list[Any]:
             parts = sources.of_table(source() if callable(source) else source)
-            if 1 < len(parts) <= _MAX_PARTITIONS:
+            if 1 < len(parts) <= MAX_PARTITIONS:
                 options["types"] = {
                     **(types or {}),
                     **sources.common_types(parts, request, self._runner.client),
                 }
             return parts
 
-        return self._share("table", owner, split, options)
+        kept = self._share(
+            owner, split, lambda own: functools.partial(tasks.keep_tables, owner, own, options)
+        )
+        files, partitions = zip(*kept.results)
+        origin = Owned(owner, partitions, list(partitions[0].kinds))
+        return Partitioned._of(self._runner, Kept(list(files), kept.folders), origin)
 
     def save(self, value: Partitioned, path: str | os.PathLike[str]) -> None:
         """Keeps a partitioned value for a later session. Each party writes a share file for each partition.
@@ -123,8 +132,8 @@ class Workers:
         return Partitioned._of(self._runner, kept)
 
     def _share(
-        self, method: str, owner: str, split: Callable[[Any], list[Any]], options: Mapping[str, Any]
-    ) -> Partitioned:
+        self, owner: str, split: Callable[[Any], list[Any]], task_for: Callable[[list[Any]], tasks.Task]
+    ) -> Kept:
         engine, own = self._session._engine, list[Any]()
         engine.options.rank(owner)
 
@@ -132,16 +141,14 @@ class Workers:
             with needing_extra("dask"):
                 from spu_kernels.dask import sources
             own.extend(split(sources) if party == owner else ())
-            if len(own) > _MAX_PARTITIONS:
-                raise UnsupportedError(f"{len(own):,} partitions are beyond the limit of {_MAX_PARTITIONS:,}")
+            if len(own) > MAX_PARTITIONS:
+                raise UnsupportedError(f"{len(own):,} partitions are beyond the limit of {MAX_PARTITIONS:,}")
             return str(len(own))
 
-        def values_for(batch: range) -> Callable[[Session], Any]:
-            sources = [own[index] if own else _unread for index in batch]
-            return functools.partial(tasks.shared, method, owner, sources, options)
-
         heard = engine.poll({"operation": "partitions", "owner": owner}, "share its input", count)
-        return Partitioned._of(self._runner, self._runner.keep(int(heard[owner]), values_for))
+        return self._runner.collect(
+            int(heard[owner]), lambda batch: task_for([own[index] if own else _unread for index in batch])
+        )
 
 
 def _unread() -> None:

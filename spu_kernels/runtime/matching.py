@@ -39,20 +39,18 @@ def match(engine: Engine, store: PreprocessingStore, query: Query) -> Answer:
             stored = pieces.share(engine, store, {"operation": "share matches"}, rank, types, inputs)
         return jax.tree.unflatten(tree, map(Shared, types, stored))
 
-    def marks(*shape: int) -> ArrayType:
-        return ArrayType(shape, np.dtype(bool))
+    def array(*shape: int, dtype: type = bool) -> Any:
+        return ArrayType(shape, np.dtype(dtype))
 
-    entries = Entries(
-        ArrayType((lookup.slots, lookup.words), np.dtype(np.uint64)), marks(lookup.slots, lookup.bits)
-    )
+    entries = Entries(array(lookup.slots, lookup.words, dtype=np.uint64), array(lookup.slots, lookup.bits))
     theirs = enter(lookup.partner, entries, (share := shares.get(lookup.partner)) and share.entries)
     ours, *others = enter(
         plan.receiver,
         (
             entries,
-            marks(lookup.slots),
+            array(lookup.slots),
             jax.tree.map(lambda x: x._type, asker.rows.columns),
-            marks(asker.rows.count),
+            array(asker.rows.count),
         ),
         (share := shares.get(plan.receiver)) and (share.entries, *_by_slot(asker, share, lookup)),
     )

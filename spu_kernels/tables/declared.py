@@ -20,7 +20,7 @@ from spu_kernels.tables.joining import Join
 from spu_kernels.tables.kinds import Kind, required_common
 from spu_kernels.tables.presorting import Origin
 from spu_kernels.tables.primitives import chosen, partitioned, shuffled, spread
-from spu_kernels.tables.running import checked, run, session_of
+from spu_kernels.tables.running import run, session_of
 
 
 class Side(NamedTuple):
@@ -66,7 +66,7 @@ def applies(left: Side, right: Side) -> bool:
     )
 
 
-def join(left: Side, right: Side, plan: Join) -> Rows:
+def join(left: Side, right: Side, plan: Join) -> tuple[Rows, dict[str, Any]]:
     kinds = {x: required_common(left.rows.columns[x].kind, right.rows.columns[x].kind, x) for x in plan.on}
     joining.other_columns(left.rows, right.rows, plan)  # refuses a clash of names before anything is sent
     # The result has the asker's rows. So it is the side that may repeat, or that is kept, or the shorter.
@@ -76,7 +76,7 @@ def join(left: Side, right: Side, plan: Join) -> Rows:
     if holder.is_kept:  # it asks in turn which of its rows have no partner
         answers.append(session._match(Query(holder, asker, kinds, [])))
     body = functools.partial(_join, plan=plan, does_left_ask=asker is left)
-    return checked(*run("join", body, left.rows, right.rows, answers))
+    return run("join", body, left.rows, right.rows, answers)
 
 
 def _found(answer: Answer, repeats: bool) -> tuple[Any, tuple[list[Any], Any]]:
@@ -94,9 +94,9 @@ def _found(answer: Answer, repeats: bool) -> tuple[Any, tuple[list[Any], Any]]:
 def _join(
     left: Rows, right: Rows, answers: Sequence[Answer], plan: Join, does_left_ask: bool
 ) -> tuple[Rows, dict[str, Any]]:
-    order = slice(None, None, 1 if does_left_ask else -1)
-    (asker, holder), faults = (left, right)[order], dict[str, Any]()
-    is_kept, is_unique = (plan.keeps_left, plan.keeps_right)[order][0], plan.unique[order][0]
+    asks, holds = (0, 1) if does_left_ask else (1, 0)
+    asker, holder, faults = (left, right)[asks], (left, right)[holds], dict[str, Any]()
+    is_kept, is_unique = (plan.keeps_left, plan.keeps_right)[asks], plan.unique[asks]
 
     def with_keys(answer: Answer, is_kept: bool) -> OrderedDict[str, Column]:
         columns = OrderedDict(answer.columns)
@@ -118,9 +118,9 @@ def _join(
         faults[joining.too_long(plan.max_rows)] = own.present.sum(dtype=np.int32) > plan.max_rows
         own, cells = chosen(own.present, (own, cells), plan.max_rows)
     others = {name: x for name, x in own.columns.items() if name not in plan.on}
-    sides = (others, joining.apart(wanted, cells, in_pairs=True))[order]
+    sides = {asks: others, holds: joining.apart(wanted, cells, in_pairs=True)}
     names = joining.other_columns(left, right, plan)
-    renamed = [dict(zip(new, side.values())) for new, side in zip(names, sides)]
+    renamed = [dict(zip(new, sides[side].values())) for side, new in enumerate(names)]
     return joining.assembled(left, [own.columns[x] for x in plan.on], renamed, own.present, plan), faults
 
 

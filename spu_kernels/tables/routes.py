@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from protocols.errors import UnsupportedError
 from spu_kernels.tables import declared, joining
@@ -24,6 +25,13 @@ def unique_sides(validate: str | None) -> tuple[bool, bool]:
 
 
 def joined(sides: Sequence[Rows], origins: Sequence[Origin | None], plan: joining.Join) -> Rows:
+    return checked(*with_faults(sides, origins, plan))
+
+
+def with_faults(
+    sides: Sequence[Rows], origins: Sequence[Origin | None], plan: joining.Join
+) -> tuple[Rows, dict[str, Any]]:
+    """The result, and for each way in which it may be wrong, a secret that says whether it is."""
     (left, right), owned = sides, [origin for origin in origins if origin]
     if len(owned) == 2 and session_of(left) is session_of(right):
         a, b = map(declared.Side, sides, owned, plan.unique, (plan.keeps_left, plan.keeps_right))
@@ -34,4 +42,4 @@ def joined(sides: Sequence[Rows], origins: Sequence[Origin | None], plan: joinin
             keys = functools.partial(joining.sort_keys, kinds=kinds)
             sides = [presorted(origin, [(rows, keys)])[0] for origin, rows in zip(owned, sides)]
             plan = plan._replace(is_presorted=True)
-    return checked(*run("join", functools.partial(joining.join, plan=plan), *sides))
+    return run("join", functools.partial(joining.join, plan=plan), *sides)

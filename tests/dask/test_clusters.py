@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import sys
 import threading
+import types
 from unittest import mock
 
 import dask
@@ -19,10 +20,13 @@ import pytest
 
 import spu_kernels as sk
 from protocols.transports.rpc.transport import GrpcTransport
-from spu_kernels.dask import coordinator, meeting
+from spu_kernels.dask import coordinator, joining, meeting
+from spu_kernels.dask.records import SealedArrays
+from tests.dask.test_joining import orders_and_customers, revealed, share
 from tests.deploy.parties import NAMES, in_threads, new_cluster
+from tests.privacy.structure import Leak
 from tests.support import assert_close, grid
-from tests.tables.frames import assert_same_rows
+from tests.tables.frames import assert_same_rows, merged
 from tests.tables.test_grouping import by_pandas
 
 slow = pytest.mark.slow
@@ -341,3 +345,76 @@ def test_no_task_holds_the_key_to_the_working_files(play):
     with planted(record):
         _, key, _ = play(lambda mpc, workers: positive_total(mpc, workers) and mpc._engine.sealing_key)
     assert tasks and not any(key in task or key.hex().encode() in task for task in tasks)
+
+
+@slow
+def test_a_join_outlives_a_lost_batch_of_each_pass(play, tmp_path):
+    frames, lost = orders_and_customers(), set()
+
+    def lose_the_first(self, _):
+        outcome = ATTEND(self)
+        if self.task.func.__module__ == joining.__name__ and self.task.func not in lost:
+            lost.add(self.task.func)
+            raise sk.PartyError("planted")
+        return outcome
+
+    def script(mpc, workers):
+        orders, customers = share(workers, *frames)
+        return revealed(mpc, orders.join(customers, "id", "left", validate="many_to_one", npartitions=2))
+
+    with planted(lose_the_first):
+        results = play(script)
+    assert len(lost) == 3 and not list(tmp_path.glob("*/*"))
+    for result in results:
+        assert isinstance(result, pd.DataFrame), result
+        assert_same_rows(result, merged(*frames, ["id"], "left"))
+
+
+def check_the_hash_key(play):
+    """The join is refused after its keys have been hashed, which is all that this needs."""
+    keys, carried, draw, to_frames = {}, [], joining._hash_key, distributed.comm.tcp.to_frames
+
+    def note(engine, owners):
+        return keys.setdefault(next(filter(engine.is_local, NAMES)), draw(engine, owners))
+
+    async def overhear(*args, **kwargs):
+        frames = await to_frames(*args, **kwargs)
+        carried.append(b"".join(frames))
+        return frames
+
+    def script(mpc, workers):
+        left, right = share(workers, *[pd.DataFrame({"id": [7, 7]})] * 2, partitions=(1, 1))
+        return left.join(right, "id", validate="many_to_one")
+
+    with (
+        mock.patch.object(joining, "_hash_key", note),
+        mock.patch("distributed.comm.tcp.to_frames", overhear),
+    ):
+        alice, bob, carol = play(script)
+    assert "one has 2 rows" in str(bob) and all("bob could not" in str(x) for x in (alice, carol))
+    assert "2 rows" not in repr((alice, carol))
+    assert keys["alice"].tobytes() == keys["bob"].tobytes()
+    if keys["carol"] is not None:
+        raise Leak("the helper has the hash key")
+    if any(
+        x in message
+        for x in (keys["bob"].tobytes(), keys["bob"].tobytes().hex().encode())
+        for message in carried
+    ):
+        raise Leak("Dask carries the hash key")
+
+
+@slow
+def test_only_the_owners_have_the_hash_key(play):
+    check_the_hash_key(play)
+
+
+@slow
+def test_a_hash_key_in_a_task_is_caught(play, monkeypatch):
+    def in_the_task(engine, path, *arrays, write=SealedArrays.write):
+        is_key = path.name in ("left", "right")
+        return types.SimpleNamespace(read=lambda _: arrays[0]) if is_key else write(engine, path, *arrays)
+
+    monkeypatch.setattr(SealedArrays, "write", in_the_task)
+    with pytest.raises(Leak, match="Dask carries"):
+        check_the_hash_key(play)

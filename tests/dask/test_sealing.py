@@ -1,5 +1,6 @@
 """A party's working files are useless without the key in its script's memory."""
 
+import itertools
 import zlib
 
 import dask.array as da
@@ -9,6 +10,7 @@ import pytest
 
 import spu_kernels as sk
 from spu_kernels.dask import sealing
+from spu_kernels.dask.records import SealedArrays
 from spu_kernels.dask.worker_spill import SealSpills
 
 SECRET = 0x1234567
@@ -76,3 +78,14 @@ def test_what_a_worker_spills_is_encrypted(tmp_path):
         [spilled] = [path.read_bytes() for path in tmp_path.glob("**/storage/*")]
         assert len(zlib.compress(spilled)) >= len(spilled)
         assert (plain.result() == SECRET).all()
+
+
+def test_any_rows_of_sealed_arrays_are_read_alone(mpc, tmp_path):
+    arrays = np.arange(2048), np.zeros(0), np.arange(15_000, dtype=np.uint32).reshape(-1, 3)
+    file = SealedArrays.write(mpc._engine, tmp_path / "arrays", *arrays)
+    for number, array in enumerate(arrays):
+        for span in itertools.combinations_with_replacement([0, 1, 1365, 1366, 2048, 4096, 5000], 2):
+            np.testing.assert_array_equal(file.read(mpc._engine, number, slice(*span)), array[slice(*span)])
+    file.path.write_bytes(file.path.read_bytes()[:-1])
+    with pytest.raises(sk.ConfigError, match="changed or damaged"):
+        file.read(mpc._engine, 2, slice(4999, 5000))

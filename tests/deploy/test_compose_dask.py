@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from benchmarks import loans
+from benchmarks import loans, payments
 from benchmarks.containers import log, output
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
@@ -43,6 +43,18 @@ def test_a_job_outlives_a_worker(compose):
     output("docker", "kill", job.workers["bob"][0])
     assert job.finish()["peak"] < 1.5 * 2**30
     assert any("lost the connection to bob" in log(worker) for worker in job.workers["alice"])
+
+
+@pytest.mark.thorough
+def test_a_join_outlives_a_worker(compose):
+    job = payments.Job(compose, 400_000, 4)
+    loans.await_line(job.scripts["alice"], "Shared", 300)
+    shared = job.sent()
+    while job.sent() < shared + BUSY_BYTES:
+        time.sleep(0.2)
+    output("docker", "kill", job.workers["bob"][0])
+    assert "Joined" not in log(job.scripts["alice"])
+    assert job.finish()["peak"] < 1.5 * 2**30
 
 
 def test_the_others_name_a_party_that_stops(compose):

@@ -142,7 +142,11 @@ NO_PADS = changed(lookup, "_pads", lambda pads, *_: 0 * pads)
 PLANTINGS = {
     "names that repeat": (changed(lookup, "distinct", with_repeats), check_helper, "repeats show"),
     "entries with no pad": (NO_PADS, check_helper, "sees the entries"),
-    "free columns of zeros": ((okvs, "encode", with_no_free_columns), check_helper, "where Bob's keys lie"),
+    "free columns of zeros": (  # a band that lies wholly in them also decodes to zero
+        (okvs, "encode", with_no_free_columns),
+        check_helper,
+        "where Bob's keys lie|sees the entries",
+    ),
     "a seed that the helper has": (
         (Channel, "common", property(lambda channel: channel.seed(ALICE, BOB, HELPER))),
         functools.partial(check_seeds, HELPED, HELPER),

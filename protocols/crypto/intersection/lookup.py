@@ -66,7 +66,7 @@ class Lookup(NamedTuple):
 
 
 def look_up(party: PartyContext, lookup: Lookup, keys: Keys, entries: Entries | None) -> Conversation:
-    """This party's `Share`, if it gets one. The sender gives `entries`; of equal keys, its first counts."""
+    """This party's `Share`, if it gets one. Only the sender has `entries`. Its first of a key counts."""
     plan = lookup.plan
     if plan.dealer is None:
         frames, plan = _frames_of_bins(lookup)
@@ -83,7 +83,7 @@ def look_up(party: PartyContext, lookup: Lookup, keys: Keys, entries: Entries | 
         ask = _ask_in_bins if plan.dealer is None else _ask_the_helper
         found, slots = yield from ask(channel, lookup, own, firsts == np.arange(len(own)))
         share = Share(found, slots[firsts])
-    elif party.rank == plan.sender:
+    elif entries is not None:
         own, _ = distinct(keys, lookup.plan.sender_rows, channel.common, channel.private)
         answer = _answer_in_bins if plan.dealer is None else _answer_the_helper
         share = yield from answer(channel, lookup, own, entries)
