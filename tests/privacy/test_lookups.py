@@ -1,5 +1,6 @@
 """What each party is sent in a declared join shows nothing of keys or cells; and a planted leak is caught."""
 
+import collections
 import functools
 import hashlib
 
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 
 import spu_kernels as sk
-from protocols.crypto import intersection, okvs
+from protocols.crypto import intersection, okvs, symmetric
 from protocols.crypto.intersection import Cells, Entries, Lookup, Plan, cuckoo, lookup, oprf
 from protocols.crypto.intersection.plan import SEED_BYTES, Channel
 from spu_kernels.tables import declared
@@ -103,6 +104,22 @@ def test_owners_alone_see_only_noise(watch):
     check_seeds(IN_BINS, ALICE)
 
 
+def test_a_public_cipher_hashes_few_secrets(monkeypatch):
+    """One guess can be tried on all of them at once."""
+    counts, sound = collections.Counter(), symmetric.hashed
+
+    def counting(cipher, blocks):
+        counts[cipher] += len(blocks)
+        return sound(cipher, blocks)
+
+    monkeypatch.setattr(oprf, "HASHES_PER_KEY", ROWS)
+    monkeypatch.setattr(oprf, "_values", lambda keys, bands, _: keys[bands.order])  # these are no secrets
+    for module in (oprf, lookup):
+        monkeypatch.setattr(module, "hashed", counting)
+    overheard(IN_BINS)
+    assert max(counts.values()) <= ROWS < counts.total()
+
+
 def test_the_result_keeps_no_trace_of_the_look_up():
     check_result()
 
@@ -138,10 +155,9 @@ def from_common(channel, *given, sound=lookup._answer_in_bins):
     return sound(channel, *given)
 
 
-NO_PADS = changed(lookup, "_pads", lambda pads, *_: 0 * pads)
 PLANTINGS = {
     "names that repeat": (changed(lookup, "distinct", with_repeats), check_helper, "repeats show"),
-    "entries with no pad": (NO_PADS, check_helper, "sees the entries"),
+    "entries with no pad": (changed(lookup, "_pads", lambda x, *_: 0 * x), check_helper, "sees the entries"),
     "free columns of zeros": (  # a band that lies wholly in them also decodes to zero
         (okvs, "encode", with_no_free_columns),
         check_helper,
@@ -167,8 +183,7 @@ PLANTINGS = {
         functools.partial(check_seeds, IN_BINS, ALICE),
         "the other's share",
     ),
-    "bins with no pad": (NO_PADS, check_bins, "can test"),
-    "a function that is not random": (
+    "bins with no pad": (
         changed(oprf, "_outputs", lambda outputs, *_: 0 * outputs),
         check_bins,
         "can test",

@@ -91,12 +91,6 @@ def look_up(party: PartyContext, lookup: Lookup, keys: Keys, entries: Entries | 
     return share
 
 
-def _pads(lookup: Lookup, names: np.ndarray, seed: np.ndarray) -> np.ndarray:
-    """A packed entry for each. It is pseudorandom to whoever lacks either its name or the seed."""
-    ciphers = Permutations(seed, "pads")
-    return np.hstack([hashed(next(ciphers), names) for _ in range(lookup.width // 2)])
-
-
 def _encoded(channel: Channel, names: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     seed, _, table = okvs.solved(names, lambda bands, _: values.take(bands.order, 0), channel.private)
     return seed, table
@@ -115,6 +109,12 @@ def _restored(order: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 # Through a helper, who decodes the sender's table at the receiver's names. It lacks the seed of the pads.
+
+
+def _pads(lookup: Lookup, names: np.ndarray, seed: np.ndarray) -> np.ndarray:
+    """A packed entry for each. It is pseudorandom to whoever lacks the seed."""
+    ciphers = Permutations(seed, "pads")
+    return np.hstack([hashed(next(ciphers), names) for _ in range(lookup.width // 2)])
 
 
 def _ask_the_helper(
@@ -144,18 +144,18 @@ def _frames_of_bins(lookup: Lookup) -> tuple[Frames, Plan]:
 def _ask_in_bins(channel: Channel, lookup: Lookup, keys: np.ndarray, _: np.ndarray) -> Conversation:
     names, bins = cuckoo.choices(keys, lookup.slots, channel.common)
     taken = cuckoo.placed(bins, lookup.slots), np.arange(len(keys))
-    outputs = _restored(*(yield from oprf.receive(channel, names[taken])))
+    pads = _restored(*(yield from oprf.receive(channel, names[taken], lookup.width // 2)))
     found, table = np.zeros((lookup.slots, lookup.width), np.uint64), (yield from channel.exchange())
-    found[bins[taken]] = _decoded(lookup, table, names[taken]) ^ _pads(lookup, outputs, channel.common)
+    found[bins[taken]] = _decoded(lookup, table, names[taken]) ^ pads
     return lookup.read(found), bins[taken]
 
 
 def _answer_in_bins(channel: Channel, lookup: Lookup, keys: np.ndarray, entries: Entries) -> Conversation:
     names, bins = cuckoo.choices(keys, lookup.slots, channel.common)
-    outputs = _restored(*(yield from oprf.send(channel, names := names.reshape(-1, 2))))
+    pads = _restored(*(yield from oprf.send(channel, names := names.reshape(-1, 2), lookup.width // 2)))
     masks = _masks_of_bins(lookup, channel.private)
     values = np.vstack([lookup.masked(entries, masks[own]) for own in bins])
-    yield from channel.exchange(*_encoded(channel, names, values ^ _pads(lookup, outputs, channel.common)))
+    yield from channel.exchange(*_encoded(channel, names, values ^ pads))
     return Share(lookup.read(masks, negated=True))
 
 

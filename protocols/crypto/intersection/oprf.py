@@ -25,8 +25,8 @@ def frames(plan: Plan) -> Frames:
     return [{**table, (plan.dealer, plan.receiver): 16 * vole.length(plan)}]
 
 
-def receive(channel: Channel, keys: np.ndarray) -> Conversation:
-    """An order of the receiver's keys, and in that order a block for each."""
+def receive(channel: Channel, keys: np.ndarray, width: int = 1) -> Conversation:
+    """An order of the receiver's keys, and in that order `width` blocks for each."""
     plan = channel.plan
     seed, bands, table = okvs.solved(keys, functools.partial(_values, keys), channel.private)
     table = blocks.packed(table, plan.value_bytes)
@@ -37,10 +37,10 @@ def receive(channel: Channel, keys: np.ndarray) -> Conversation:
         a = vole.receivers_draw(plan, channel.seed(plan.dealer))
         c = (yield from channel.exchange(seed, table ^ a)).view(np.uint64).reshape(-1, 2)
     channel.progress(0.5)
-    return bands.order, _outputs(plan, okvs.decode(c, bands), bands, seed)
+    return bands.order, _outputs(plan, okvs.decode(c, bands), bands, seed, width)
 
 
-def send(channel: Channel, keys: np.ndarray) -> Conversation:
+def send(channel: Channel, keys: np.ndarray, width: int = 1) -> Conversation:
     """The same for the sender's keys. The receiver can tell the blocks of its own keys, and of no other."""
     plan = channel.plan
     if plan.dealer is None:
@@ -52,7 +52,7 @@ def send(channel: Channel, keys: np.ndarray) -> Conversation:
     bands = okvs.bands_of(keys, seed)
     decoded = okvs.decode(field.add_products(b, delta, masked.reshape(len(b), -1)), bands)
     values = blocks.packed(_values(keys, bands, seed), plan.value_bytes)
-    return bands.order, _outputs(plan, field.add_products(decoded, delta, values), bands, seed)
+    return bands.order, _outputs(plan, field.add_products(decoded, delta, values), bands, seed, width)
 
 
 def _values(keys: np.ndarray, bands: okvs.Bands, seed: np.ndarray) -> np.ndarray:
@@ -60,8 +60,10 @@ def _values(keys: np.ndarray, bands: okvs.Bands, seed: np.ndarray) -> np.ndarray
     return hashed(next(Permutations(seed, "values")), keys.take(bands.order, 0))
 
 
-def _outputs(plan: Plan, decoded: np.ndarray, bands: okvs.Bands, seed: np.ndarray) -> np.ndarray:
+def _outputs(
+    plan: Plan, decoded: np.ndarray, bands: okvs.Bands, seed: np.ndarray, width: int = 1
+) -> np.ndarray:
     """A guess at Δ can be tried at once on all the outputs under one AES key, so each key serves few."""
     groups, ciphers = -(-2 * plan.sender_rows // HASHES_PER_KEY), Permutations(seed, "tags")
     edges = itertools.pairwise(np.searchsorted(bands.places, np.arange(groups + 1) / groups))
-    return np.concatenate([hashed(next(ciphers), decoded[start:stop]) for start, stop in edges])
+    return np.block([[hashed(next(ciphers), decoded[a:b]) for _ in range(width)] for a, b in edges])
