@@ -4,7 +4,6 @@ docs/protocol.md has the argument.
 """
 
 import functools
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +26,7 @@ from spu_kernels.runtime.engine import Engine, digest
 from spu_kernels.runtime.sessions import Session
 from spu_kernels.tables import routes
 from spu_kernels.tables.columns import Column, Rows
-from spu_kernels.tables.joining import MAX_ROWS, Join
+from spu_kernels.tables.joining import MAX_ROWS, REPEATED, Join, too_long
 from spu_kernels.tables.kinds import WORD, Kind, required_common
 from spu_kernels.tables.presorting import Origin
 from spu_kernels.tables.running import run
@@ -39,9 +38,25 @@ _PART_WORDS = 2_000_000  # in as many rows of both tables, so that wide tables h
 Files = Sequence[Any]  # for the left table and the right: its sealed files at its owner, and None elsewhere
 
 
+class Bound(NamedTuple):
+    """On the rows of the whole result. Whether its parts have room would depend on the hash key."""
+
+    rows: int
+    fault: str  # that a part with no room has
+    message: str
+
+
+class Report(NamedTuple):
+    """Secrets about one part of the result, or several."""
+
+    faults: dict[str, Any]  # for each way in which it may be wrong, whether it is
+    rows: Any  # that are present, if there is a bound. Unsigned, since a run narrows an int64
+
+
 class Joined(NamedTuple):
     tables: Kept
-    faults: Kept  # for each part, and each way in which it may be wrong, whether it is
+    reports: Kept
+    bound: Bound | None
 
 
 def join(
@@ -58,9 +73,7 @@ def join(
         for name, x, is_unique in zip(("left", "right"), tables, plan.unique)
         for most in [1 if is_unique else repeats]
     ]
-    if plan.max_rows:  # the padding of a table that is kept takes up rows too
-        spare = plan.keeps_left * sides[0].capacity + plan.keeps_right * sides[1].capacity
-        plan = plan._replace(max_rows=padding.capacity(plan.max_rows, parts, repeats) + spare)
+    plan, bound = _bounded(plan, sides, repeats)
     if max(sum(x.capacity for x in sides), plan.max_rows or 0) > MAX_ROWS:
         raise UnsupportedError(f"a part would have over {MAX_ROWS:,} rows: raise `npartitions`")
 
@@ -71,17 +84,42 @@ def join(
         _alone(
             engine, [side], "fit its keys to the join", lambda side, own: side.require_fit(engine, own), [own]
         )
-    done = runner.collect(parts, lambda batch: functools.partial(_join_parts, sides, splits, plan, batch))
-    return Joined(*(Kept(list(files), done.folders) for files in zip(*done.results)))
+    task = functools.partial(_join_parts, sides, splits, plan, bound)
+    done = runner.collect(parts, lambda batch: functools.partial(task, batch))
+    results, reports = (Kept(list(files), done.folders) for files in zip(*done.results))
+    return Joined(results, reports, bound)
 
 
-def reworded(fault: str, max_rows: int | None) -> str:
-    """A part's `max_rows` is its share of the whole's."""
-    return re.sub(
-        r"max_rows=\d+ rows.*",
-        f"max_rows={max_rows} rows, or a few keys have too many of them: raise that bound, or `repeats`",
-        fault,
-    )
+def combined(a: Report, b: Report) -> Report:
+    def body(a: Report, b: Report) -> Report:
+        faults = jax.tree.map(jnp.logical_or, a.faults, b.faults)
+        return Report(faults, jax.tree.map(jnp.add, a.rows, b.rows))
+
+    return run("join", body, a, b)
+
+
+def faults_of(whole: Report, bound: Bound | None) -> dict[str, Any]:
+    """One bit stands for too many rows in the whole and in a part, so the first hides the second."""
+    faults = dict(whole.faults)
+    if bound:
+        in_part = faults.pop(bound.fault, False)
+        faults[bound.message] = run("join", lambda rows, x: (rows > bound.rows) | x, whole.rows, in_part)
+    return faults
+
+
+def _bounded(plan: Join, sides: Sequence[Side], repeats: int) -> tuple[Join, Bound | None]:
+    """The plan of a part, and the bound that a join of the two whole tables would have."""
+    if plan.max_rows:  # the padding of a table that is kept takes up rows too
+        spare = plan.keeps_left * sides[0].capacity + plan.keeps_right * sides[1].capacity
+        share = padding.capacity(plan.max_rows, sides[0].parts, repeats) + spare
+        message = (
+            f"the join has more than max_rows={plan.max_rows} rows, or a few keys have too many of them: "
+            "raise that bound, or `repeats`"
+        )
+        return plan._replace(max_rows=share), Bound(plan.max_rows, too_long(share), message)
+    if plan.keeps_left or plan.keeps_right or any(plan.unique):
+        return plan, None
+    return plan, Bound(max(side.rows for side in sides), REPEATED, REPEATED)
 
 
 def _plan(tables: Sequence[Owned], max_rows: int | None, **given: Any) -> Join:
@@ -167,7 +205,13 @@ def _count_keys(
 
 
 def _join_parts(
-    sides: Sequence[Side], splits: Files, plan: Join, batch: range, session: Session, folder: Path
+    sides: Sequence[Side],
+    splits: Files,
+    plan: Join,
+    bound: Bound | None,
+    batch: range,
+    session: Session,
+    folder: Path,
 ) -> list[list[SpillFile]]:
     """No fault is opened here, since the owners know which keys belong to a part."""
     longest = max((name for side in sides for name in side.kinds), key=len)
@@ -177,7 +221,9 @@ def _join_parts(
     def files(part: int) -> list[SpillFile]:
         shared, origins = zip(*(_share(session, part, *each) for each in zip(sides, splits, markers)))
         rows, faults = routes.with_faults(shared, origins, plan)
-        values = {"rows": Table(_without_padding(rows, list(filter(None, markers)))), "faults": faults}
+        rows = _without_padding(rows, list(filter(None, markers)))
+        count = run("join", lambda x: x.sum(dtype=np.uint64), rows.present) if bound else None
+        values = {"rows": Table(rows), "report": Report(faults, count)}
         return [SpillFile.pack(session._engine, x, folder / f"{name}-{part}") for name, x in values.items()]
 
     return list(map(files, batch))

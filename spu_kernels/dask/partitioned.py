@@ -182,16 +182,14 @@ class Partitioned:
                 "the clear. Choose columns with `columns=`, and filter or map after the join"
             )
         given = {"on": on, "how": how, "validate": validate, "max_rows": max_rows, "suffixes": suffixes}
-        tables, faults = joining.join(
+        tables, reports, bound = joining.join(
             self._runner, [self._origin, other._origin], repeats, npartitions, **given
         )
-        if faults.results[0].leaves:
-            either = functools.partial(jax.tree.map, operator.or_)
-            for message, fault in self._runner.session.reveal(
-                self._of(self._runner, faults).fold(either)
-            ).items():
+        if reports.results[0].leaves:
+            whole = self._of(self._runner, reports).fold(joining.combined)
+            for message, fault in self._runner.session.reveal(joining.faults_of(whole, bound)).items():
                 if fault:
-                    raise ConfigError(joining.reworded(message, max_rows))
+                    raise ConfigError(message)
         return self._of(self._runner, tables)
 
     def group_by(self, by: Names, *more: str, max_groups: int | None = None) -> "Groups":

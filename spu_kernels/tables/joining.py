@@ -18,7 +18,7 @@ from spu_kernels.tables.primitives import chosen, halves, partitioned, run_total
 
 MAX_ROWS = 1 << 27  # in all. Their 2^53 pairs of 95-bit tags then collide with a chance below 2^-42
 _SHORT = 1024  # rows. Fewer may be sorted by a matrix product, which moves many words for the price of one
-_REPEATED = (
+REPEATED = (
     "keys are repeated in both tables, so the size of the join is not known. Pass `max_rows=`, a public "
     "bound on it, or make the key unique on one side"
 )
@@ -79,7 +79,7 @@ def join(left: Rows, right: Rows, plan: Join) -> tuple[Rows, dict[str, Any]]:
     if plan.max_rows is None and not (plan.keeps_left or plan.keeps_right):
         most = max(left.count, right.count)
         # There are more if one key repeats on the left, and another on the right.
-        faults[_REPEATED] |= present.sum(dtype=np.int32) > most
+        faults[REPEATED] |= present.sum(dtype=np.int32) > most
         keys, *cells, present = chosen(present, result, most)
     else:
         keys, *cells, present = shuffled(result)
@@ -223,7 +223,7 @@ def _pair_with_the_single(merged: _Merged, ends: Any, plan: Join, faults: dict[s
     at_seam = ~is_left & _next(is_left)
     seam = at_seam & ~ends
     right_repeats = seam & ~starts
-    faults[_REPEATED] = jnp.any(right_repeats & ~_next(ends))
+    faults[REPEATED] = jnp.any(right_repeats & ~_next(ends))
     # One row of each run speaks for it: its last right row, or else its first.
     speaks = jnp.where(is_left, starts, ends) ^ seam
     single = _where(right_repeats, _next(merged.cells), merged.cells)

@@ -11,7 +11,8 @@ import pytest
 from scipy import stats
 
 import spu_kernels as sk
-from spu_kernels.dask import padding
+from spu_kernels.dask import joining, padding
+from spu_kernels.tables.running import run
 from tests.tables.frames import assert_same_rows, merged
 from tests.tables.test_joining import KEYS, pair
 
@@ -75,6 +76,28 @@ def test_keys_that_repeat_on_both_sides_need_a_bound(mpc, workers, how):
     with pytest.raises(sk.ConfigError, match="more than max_rows=5 rows, or a few keys"):
         a.join(b, "id", max_rows=5, npartitions=2)
     assert_same_rows(revealed(mpc, a.join(b, "id", how, max_rows=len(expected), npartitions=2)), expected)
+
+
+@pytest.mark.parametrize(
+    ("right", "options", "message"),
+    [
+        ([0, 1], {"how": "left", "validate": "m:1", "max_rows": 7}, "more than max_rows=7 rows"),
+        pytest.param([0, 1, 2, 3], {"validate": "m:1", "max_rows": 4}, "more than max_rows=4", marks=slow),
+        pytest.param([*range(7), 6], {}, "Pass `max_rows=`", marks=slow),
+    ],
+)
+def test_a_bound_is_on_the_whole_wherever_the_keys_fall(workers, right, options, message):
+    """Each join has one row too many, so that its parts would nearly always have room."""
+    a, b = share(workers, with_ids([0, *range(7)], "x"), with_ids(right, "y"))
+    with pytest.raises(sk.ConfigError, match=message):
+        a.join(b, "id", npartitions=3, **options)
+
+
+def test_the_rows_of_the_whole_are_counted_beyond_32_bits(mpc):
+    rows = run("count", lambda x: x.astype(np.uint64) << 30, mpc.input("alice", lambda: np.int32(3)))
+    whole = mpc.run(joining.combined, *[joining.Report({}, rows)] * 2)
+    for most, is_beyond in [(6 << 30, False), ((6 << 30) - 1, True), (1 << 31, True)]:
+        assert mpc.reveal(joining.faults_of(whole, joining.Bound(most, "", "long"))) == {"long": is_beyond}
 
 
 DAYS = [datetime.date(2024, 1, day) for day in range(1, 13)]
