@@ -1,12 +1,17 @@
 """Chooses how two tables are joined, by what their owners can do in the clear."""
 
 import functools
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+
+import jax.numpy as jnp
 
 from protocols.errors import UnsupportedError
 from spu_kernels.tables import declared, joining
 from spu_kernels.tables.columns import Rows
+from spu_kernels.tables.kinds import OWN_OFFSETS, required_common
 from spu_kernels.tables.presorting import Origin, presorted
 from spu_kernels.tables.running import checked, run, session_of
 
@@ -32,6 +37,37 @@ def with_faults(
     sides: Sequence[Rows], origins: Sequence[Origin | None], plan: joining.Join
 ) -> tuple[Rows, dict[str, Any]]:
     """The result, and for each way in which it may be wrong, a secret that says whether it is."""
+    (left, right), (origin, other) = sides, origins
+    # Equal instants may differ in their local times. As in pandas, a key keeps the left table's.
+    longest = max([*left.columns, *right.columns], key=len) + "".join(plan.suffixes)
+    copies = {
+        f"{longest} local {name}": name
+        for name in plan.on
+        if required_common(left.columns[name].kind, right.columns[name].kind, name).zone == OWN_OFFSETS
+    }
+    if not copies:
+        return _by_best_route(sides, origins, plan)
+
+    def with_copies(columns: Any) -> Any:
+        return columns and OrderedDict(columns, **{copy: columns[name] for copy, name in copies.items()})
+
+    left = replace(left, columns=with_copies(left.columns))
+    origin = origin and origin._replace(cells=with_copies(origin.cells))
+    rows, faults = _by_best_route([left, right], [origin, other], plan)
+    return run("join", functools.partial(_with_keys_from, copies=copies), rows), faults
+
+
+def _with_keys_from(rows: Rows, copies: Mapping[str, str]) -> Rows:
+    columns = rows.columns.copy()
+    for copy, name in copies.items():
+        own, key = columns.pop(copy), columns[name]
+        columns[name] = replace(key, words=jnp.where(own.missing[:, None], key.words, own.words))
+    return replace(rows, columns=columns)
+
+
+def _by_best_route(
+    sides: Sequence[Rows], origins: Sequence[Origin | None], plan: joining.Join
+) -> tuple[Rows, dict[str, Any]]:
     (left, right), owned = sides, [origin for origin in origins if origin]
     if len(owned) == 2 and session_of(left) is session_of(right):
         a, b = map(declared.Side, sides, owned, plan.unique, (plan.keeps_left, plan.keeps_right))

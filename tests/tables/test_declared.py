@@ -87,6 +87,19 @@ def test_keys_of_any_kinds_match_as_in_a_sort(mpc, lookups, name):
     assert len(lookups) == 3
 
 
+@pytest.mark.parametrize(
+    ("validate", "how"),
+    [("1:m", "inner"), *(pytest.param(x, "outer", marks=slow) for x in (None, "1:m"))],
+)
+def test_a_key_keeps_the_local_time_of_the_left_table(mpc, validate, how):
+    instants = pd.date_range("2024", periods=3, freq="h", tz="Europe/Paris")
+    frames = pd.DataFrame({"id": instants[:2]}), pd.DataFrame({"id": instants[[1, 1, 2]].tz_convert("Japan")})
+    a, b = share(mpc, *frames)
+    both = mpc.reveal(a.join(b, "id", how, validate=validate).assign(hour=lambda t: t["id"].hour))
+    assert both.columns.tolist() == ["id", "hour"]
+    assert sorted(both["hour"]) == {"inner": [1, 1], "outer": [0, 1, 1, 10]}[how]
+
+
 @slow
 def test_a_kept_key_that_a_float_would_round_is_an_error(mpc):
     a, b = share(mpc, pd.DataFrame({"id": [2**53 + 1, 1]}), pd.DataFrame({"id": [2.0**53, 0.5]}))
