@@ -118,7 +118,7 @@ def _medians(parties: Group, *call: str) -> tuple[Any, float, float]:
 
 def _steps(sizes: Sequence[int], steps: Sequence[str], *cluster: Any) -> list[str]:
     """Each result is compared with pandas'."""
-    lines = ["| Rows a side | Step | Rounds | MB | Seconds |\n|--:|---|--:|--:|--:|"]
+    lines = ["| Rows a side | Step | Rounds | MB |\n|--:|---|--:|--:|"]
     for rows in sizes:
         own = frame("alice", rows)
         both = own.merge(frame("bob", rows)).sort_values("id", ignore_index=True)
@@ -127,10 +127,9 @@ def _steps(sizes: Sequence[int], steps: Sequence[str], *cluster: Any) -> list[st
             parties.call("share", rows, 5)
             for step in steps:
                 traffic, seconds = parties.timed("step", step)
-                lines.append(
-                    f"| {rows:,} | {step} | {traffic.rounds} | {traffic.bytes / 1e6:,.0f} | {seconds:.1f} |"
-                )
-                print(lines[-1], f"{max(parties.memory('VmHWM')) / GIB:.1f} GiB a party so far", flush=True)
+                lines.append(f"| {rows:,} | {step} | {traffic.rounds} | {traffic.bytes / 1e6:,.0f} |")
+                peak = max(parties.memory("VmHWM")) / GIB
+                print(lines[-1], f"{seconds:.1f} s, and {peak:.1f} GiB a party so far", flush=True)
                 result = parties.call("open")[0]
                 if step in groups:
                     grouped, column = groups[step]
