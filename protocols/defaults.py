@@ -13,9 +13,10 @@ import numpy as np
 from protocols.circuits import Circuits
 from protocols.costs import Cost, Costs
 from protocols.interface import Reservations, S
+from protocols.noise import Noise, draw_part
 from protocols.ranges import RangeTest, draw_key
 from protocols.ring import BIT, Ring, fingerprints
-from protocols.runtime import Data, Group, Tensor
+from protocols.runtime import Data, Group, Shape, Tensor, group_of
 from protocols.runtime.permutations import draw_permutations, sorting_network, switches
 
 
@@ -275,6 +276,28 @@ class Protocol(Circuits[S]):
         places = np.arange(shape[0]).reshape(-1, *[1] * len(bits.shape))
         spread = self.move(lambda a: np.broadcast_to(a[..., None], shape), shape, [bits])
         return self.all(self._plus(spread, np.arange(count) >> places & 1 == 0))
+
+    # Randomness that no party knows. A protocol that tolerates a cheater must draw its noise jointly
+
+    def uniform(self, shape: Shape) -> S:
+        """Uniform ring elements."""
+        own = {party: self.graph.draw(self.ring, shape, group_of(party)) for party in self.graph.parties}
+        return self.from_additive_shares(self.ring, self.graph.each(shape, own))
+
+    def noise(self, noise: Noise, shape: Shape) -> S:
+        """To any coalition, a sample of that noise plus something independent. In all, at most two samples.
+
+        Each party's part is its share, once every two parties have added a sharing of zero.
+        """
+        graph, ring = self.graph, self.ring
+        own: dict[int, Data] = dict.fromkeys(graph.parties, ring.zeros(shape))
+        for party, share in noise.shares(graph.parties, self.helper).items():
+            own[party] = draw_part(graph, ring, noise, shape, party, share)
+        for pair in itertools.combinations(graph.parties, 2):
+            pad = graph.draw(ring, shape, group_of(*pair))
+            for party, step in zip(pair, (ring.add, ring.subtract)):
+                own[party] = graph.local(step, shape, graph.at(party, own[party]), pad)
+        return self.from_additive_shares(ring, graph.each(shape, own))
 
     # From one program to the next
 

@@ -10,6 +10,7 @@ from protocols import masked
 from protocols.costs import Costs
 from protocols.defaults import Polynomials, Protocol, Shuffle
 from protocols.interface import ArrayFunction, Roles, Secret
+from protocols.noise import Noise, draw_part
 from protocols.ranges import Batch, RangeTest, draw_key
 from protocols.ring import BIT, RING128, Ring, fingerprints, tables
 from protocols.runtime import Data, Shape, Tensor
@@ -102,6 +103,13 @@ class Plain(Protocol[Clear]):
     def shuffle(self, rows: int, count: int) -> Shuffle:
         orders = [draw_permutations(self.graph, rows, count, frozenset({_KEEPER}))]
         return Shuffle(*(lambda x, f=f: self.move(f, x.shape, [x], orders) for f in (permute, unpermute)))
+
+    def noise(self, noise: Noise, shape: Shape) -> Clear:
+        """As much as so many parties would add in earnest."""
+        parties = self.graph.parties
+        shares = noise.shares(parties, parties[-1] if len(parties) > 2 else None).values()
+        parts = [draw_part(self.graph, self.ring, noise, shape, _KEEPER, share) for share in shares]
+        return self._apply(self.ring, self.ring.add_all, shape, *parts)
 
     def look_up(self, index: Clear, table: np.ndarray, widths: Sequence[int]) -> list[Clear]:
         ring: Any = index.ring

@@ -10,8 +10,9 @@ from protocols.errors import (
     RangeError,
     UnsupportedError,
 )
-from spu_kernels import dask, hlo, onnx
+from spu_kernels import dask, dp, hlo, onnx
 from spu_kernels.deploy.connection import connect, session
+from spu_kernels.hlo.draws import random_key
 from spu_kernels.hlo.primitives import fixed, floating, reveal
 from spu_kernels.hlo.scan import scan_associative
 from spu_kernels.hlo.ufunc import frompyfunc
@@ -32,12 +33,14 @@ __all__ = [
     "connect",
     "cost",
     "dask",
+    "dp",
     "fixed",
     "floating",
     "frompyfunc",
     "hlo",
     "onnx",
     "public",
+    "random_key",
     "reveal",
     "scan_associative",
     "secure",

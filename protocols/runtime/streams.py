@@ -6,7 +6,7 @@ This is pseudorandom secret sharing (Cramer, Damgård and Ishai, TCC 2005).
 import hashlib
 import hmac
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
@@ -85,6 +85,12 @@ class Streams:
             key, offset = digest[:_BLOCK_BYTES], int.from_bytes(digest[_BLOCK_BYTES:], "big")
             known = self._ciphers[group] = transcript, (key, offset, _counting(key))
         return known[1]
+
+
+def keystream(seed: bytes) -> Callable[[int], bytes]:
+    """Gives so many more random bytes at each call, from a drawn seed of 16."""
+    cipher = _counting(seed)
+    return lambda size: cipher.update(bytes(size))
 
 
 def _counting(key: bytes) -> CipherContext:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from spu_kernels.hlo.draws import DRAWS
 from spu_kernels.versions import ClosedJaxpr, Jaxpr, Literal
 
 # Primitives that only call a jaxpr, and the parameter that holds it.
@@ -54,6 +55,11 @@ def primitives_in(jaxpr: Any) -> frozenset[str]:
 def primitives_of(equation: Any) -> frozenset[str]:
     """The name of its primitive, and of all those inside it."""
     return frozenset({equation.primitive.name}).union(*map(primitives_in, inner_jaxprs(equation)))
+
+
+def is_random(equation: Any) -> bool:
+    """Whether it draws secret randomness, so that its results are secret and new whatever its operands."""
+    return not DRAWS.isdisjoint(primitives_of(equation))
 
 
 def keeps_its_place(equation: Any) -> bool:

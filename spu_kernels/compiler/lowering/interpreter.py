@@ -31,7 +31,7 @@ from spu_kernels.compiler.arrays import (
 )  # fmt: skip
 from spu_kernels.compiler.disclosure import require_no_hidden_reveal
 from spu_kernels.compiler.ir import Kind, Program, flatten
-from spu_kernels.compiler.jaxprs import CALLS, opened, primitives_of
+from spu_kernels.compiler.jaxprs import CALLS, is_random, opened, primitives_of
 from spu_kernels.compiler.lowering import spoiling
 from spu_kernels.compiler.lowering.constants import require_encodable
 from spu_kernels.compiler.lowering.following import Followed, follow, hazards_of
@@ -210,6 +210,10 @@ def _evaluate_once(context: Context, equation: Any, operands: list[Value]) -> li
     if name in CALLS:
         return _call(context, equation, operands)
     dtypes = [atom.aval.dtype for atom in (*equation.invars, *equation.outvars)]
+    if is_random(equation):
+        if not operands:
+            raise unsupported(context, "a loop that draws secret randomness needs an input or a carry")
+        return _evaluate(context, equation, operands, dtypes)
     key = equation.primitive, context, *(x.identity for x in operands), *equation.params.items(), *dtypes
     guard = context.recording.guard
     with contextlib.suppress(TypeError, KeyError):  # some parameters cannot be hashed
@@ -248,7 +252,7 @@ def _evaluate(context: Context, equation: Any, operands: list[Value], dtypes: Se
         return [constant(context, CONSTANTS[name](context), equation.outvars[0].aval)]
     if name == "tiles":  # the equations inside it are checked one by one
         return RULES[name].kernel(context, *operands, **equation.params)
-    is_public = not any(operand.is_secret for operand in operands) and name != "with_kind"
+    is_public = not (any(x.is_secret for x in operands) or name == "with_kind" or is_random(equation))
     context.settings.require_room(
         least_bytes(equation, not is_public, context.floating), context.graph.source
     )

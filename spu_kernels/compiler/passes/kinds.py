@@ -12,6 +12,7 @@ from typing import Any
 from spu_kernels.compiler.arrays import format_of
 from spu_kernels.compiler.ir import Kind, Program, flatten
 from spu_kernels.compiler.jaxprs import CALLS, primitives_of
+from spu_kernels.hlo.draws import DRAWS
 
 Kinds = Sequence[Kind]
 _RESULTS: weakref.WeakKeyDictionary[Any, dict[Any, Kinds]] = weakref.WeakKeyDictionary()
@@ -25,7 +26,7 @@ def assign_kinds(program: Program) -> Program:
             operands, name = list(map(typed.kind, equation.invars)), equation.primitive.name
             if name in _SPECIAL:
                 found = _SPECIAL[name](operands, program.default, **equation.params)
-            elif name in CALLS and primitives_of(equation) & {"with_kind", "reveal"}:
+            elif name in CALLS and primitives_of(equation) & {"with_kind", "reveal", *DRAWS}:
                 found = _results(equation.params[CALLS[name]], operands, program.default)
             else:
                 found = [typed.real_kind(equation) if any(operands) else Kind.PUBLIC] * len(equation.outvars)
@@ -87,6 +88,7 @@ def _linear_solve(kinds: Kinds, default: Kind, *, const_lengths: Any, jaxprs: An
 
 
 _SPECIAL: dict[str, Callable[..., Kinds]] = {
+    **dict.fromkeys(DRAWS, lambda *_, **__: [Kind.EXACT]),
     "reveal": lambda *_, **__: [Kind.PUBLIC],
     "with_kind": lambda kinds, _, floating: [Kind.FLOAT if floating else min(kinds[0], Kind.FIXED)],
     "like": lambda kinds, _: [kinds[1] if kinds[0] and kinds[1] else kinds[0]],

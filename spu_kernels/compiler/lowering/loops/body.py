@@ -11,6 +11,7 @@ from jax.extend import source_info_util
 
 from hal import Context, Value
 from spu_kernels.compiler.ir import Program, flatten, is_idle_cast
+from spu_kernels.compiler.jaxprs import is_random
 from spu_kernels.compiler.lowering.interpreter import apply_typed, default_kind, kind_of
 from spu_kernels.compiler.passes import assign_kinds, select_by_masks
 from spu_kernels.versions import Literal
@@ -87,12 +88,13 @@ class Nodes:
 
     def _apply(self, equation: Any, operands: list[BodyNode]) -> Sequence[BodyNode]:
         sources: frozenset[BodyNode] = frozenset().union(*(operand.sources for operand in operands))
+        if draws := is_random(equation):  # as if each step were given one more secret argument
+            sources |= argument(None).sources
         results: list[BodyNode] = []
         results += [BodyNode(each.aval, sources, equation, operands, results) for each in equation.outvars]
         with contextlib.suppress(TypeError):  # some parameters cannot be hashed
-            results = list(
-                self._known.setdefault((equation.primitive, *operands, *equation.params.items()), results)
-            )
+            key = equation.primitive, *operands, *equation.params.items()
+            results = results if draws else list(self._known.setdefault(key, results))
         for operand in operands:
             operand.readers.update(results)
         return results

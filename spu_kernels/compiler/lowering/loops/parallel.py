@@ -27,11 +27,12 @@ from spu_kernels.compiler.lowering.loops.body import (
 )
 from spu_kernels.compiler.lowering.loops.patterns import Chosen, Fold, Update, recognise
 from spu_kernels.compiler.lowering.loops.ranges import Ranges, as_ranges, fold_ranges
+from spu_kernels.hlo.draws import DRAWS
 
 _ELEMENTS_AT_ONCE = 1 << 23  # secret ones, summed over the body
 _PUBLIC_DISCOUNT = 32  # a secret element's shares, masks and circuits take about so many times the memory
 # Under vmap these would run every branch, or draw other numbers.
-_NOT_BATCHED = {"cond", "while", "rng_bit_generator"}
+_NOT_BATCHED = {"cond", "while", "rng_bit_generator", *DRAWS}
 
 
 def _can_be_batched(node: BodyNode) -> bool:
