@@ -370,14 +370,16 @@ class Table:
         plan = joining.Join(names, *_JOINS[how], bound, suffixes, routes.unique_sides(validate))
         return Table(routes.joined([self._rows, other._rows], [self._origin, other._origin], plan))
 
-    def group_by(self, by: Names, *more: str) -> "Groups":
+    def group_by(self, by: Names, *more: str, min_size: int = 1) -> "Groups":
         """Groups the rows by their keys, for `agg`. A row with a missing key is in no group.
 
         Args:
             by: The key column, or a list of them.
             *more: Further key columns.
+            min_size: Groups with fewer rows are left out, and nobody learns that they existed.
         """
-        return Groups(self, self._names([*self._names(by, "`group_by`"), *more], "`group_by`"))
+        names = self._names([*self._names(by, "`group_by`"), *more], "`group_by`")
+        return Groups(self, names, _count("`min_size`", min_size, 1))
 
     def agg(self, /, **statistics: Any) -> "Table":
         """Computes statistics of the whole table, as one row.
@@ -408,8 +410,8 @@ class Table:
 class Groups:
     """The rows of a table in groups, as `Table.group_by` returns them."""
 
-    def __init__(self, table: Table, by: Sequence[str]) -> None:
-        self._table, self._by = table, by
+    def __init__(self, table: Table, by: Sequence[str], min_size: int = 1) -> None:
+        self._table, self._by, self._min_size = table, by, min_size
 
     def __getattr__(self, name: str) -> NoReturn:
         spellings.refuse(
@@ -437,7 +439,7 @@ class Groups:
         ready = presorted(table._origin, orders) if table._origin and orders else []
 
         def body(rows: Rows, ready: list[Rows]) -> Rows:
-            return grouping.aggregate(rows, self._by, parsed, ready)
+            return grouping.aggregate(rows, self._by, parsed, ready, self._min_size)
 
         return Table(run("group_by" if self._by else "agg", body, table._rows, ready), is_sorted=True)
 

@@ -19,6 +19,7 @@ from spu_kernels.tables.numbers.arithmetic import Exact
 from spu_kernels.tables.numbers.doubles import Double
 from spu_kernels.tables.numbers.wide import Wide
 from spu_kernels.tables.primitives import partitioned, sorted_by
+from spu_kernels.tables.rows import kept
 from spu_kernels.tables.statistics import sums
 from spu_kernels.tables.statistics.sums import Runs, Sums
 
@@ -50,10 +51,14 @@ class Statistic(NamedTuple):
 
 
 def aggregate(
-    rows: Rows, by: Sequence[str], statistics: Mapping[str, Statistic], presorted: Sequence[Rows] = ()
+    rows: Rows,
+    by: Sequence[str],
+    statistics: Mapping[str, Statistic],
+    presorted: Sequence[Rows] = (),
+    min_size: int = 1,
 ) -> Rows:
     """A row for each group, in the order of their keys. A row whose key is missing is in no group."""
-    grouped = Grouped(rows, by, statistics.values(), presorted=presorted)
+    grouped = Grouped(rows, by, statistics.values(), presorted=presorted, min_size=min_size)
     columns = {label: grouped.of(each) for label, each in statistics.items()}
     return rows.having(grouped.keys | columns, grouped.present)
 
@@ -73,6 +78,18 @@ def _keys(rows: Rows, by: Sequence[str], ranked: str | None = None) -> list[Any]
     return [*keyless, *(key for each in columns for key in each.order()), *values]
 
 
+def _in_large_groups(sorts: Sequence[Rows], by: Sequence[str], min_size: int) -> list[Rows]:
+    """Sorted rows, as they would be if a filter had dropped the smaller groups before the sort.
+
+    So no statistic is computed of those, and they move no other group from its place.
+    """
+    keyless, *_ = keys = _keys(sorts[0], by)
+    count = len(keyless)
+    runs = Runs(run_ends(keys), int(min(distinct_keys(sorts[0], by) + 1, count)))
+    stays = runs.spread((runs.total(~keyless) >= min(min_size, count + 1)).astype(np.int32)) > 0
+    return [partitioned(stays, kept(rows, stays)) for rows in sorts]
+
+
 class Grouped:
     """Rows in the orders that some statistics need. Only the first `most` groups are kept.
 
@@ -87,6 +104,7 @@ class Grouped:
         statistics: Collection[Statistic],
         most: int | None = None,
         presorted: Sequence[Rows] = (),
+        min_size: int = 1,
     ) -> None:
         for each in statistics:
             kind = rows.columns[each.column].kind
@@ -99,16 +117,15 @@ class Grouped:
                 )
         # Sorts that differ only within groups have the same runs, and go side by side.
         needed = orders(by, statistics)
-        self._orders = dict(
-            zip(needed, presorted or [sorted_by(keys(rows), rows) for keys in needed.values()])
-        )
+        sorts = presorted or [sorted_by(keys(rows), rows) for keys in needed.values()]
+        self._orders = dict(zip(needed, _in_large_groups(sorts, by, min_size) if min_size > 1 else sorts))
         self.rows = next(iter(self._orders.values()), rows)
         self.runs, self.keys, self.present = Runs(None, 1), {}, jnp.ones(1, bool)
         self.count = jnp.ones((), np.int32)  # of all groups
         if by:
             keyless, *_ = grouped_keys = _keys(self.rows, by)
-            bound = distinct_keys(rows, by)
-            self.runs = runs = Runs(run_ends(grouped_keys), int(min(bound, most or bound, rows.count)))
+            bound, room = distinct_keys(rows, by), max(rows.count // min_size, 1)
+            self.runs = runs = Runs(run_ends(grouped_keys), int(min(bound, most or bound, room)))
             labels = [self.rows.columns[name] for name in by], runs.ends & ~keyless
             own, self.present = first_rows(partitioned(runs.ends, labels), runs.length)
             self.keys, self.count = dict(zip(by, own)), labels[1].sum(dtype=np.int32)
