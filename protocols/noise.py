@@ -17,6 +17,7 @@ from protocols.runtime import Graph, Shape, Tensor, group_of
 from protocols.runtime.sampling import Sampler
 
 Distribution = Literal["laplace", "gaussian"]
+MAX_SCALE = 1 << 52
 
 # From this variance up, two discrete Gaussians add up to a third but for a factor of 1 + 10^-33 in each
 # chance: Kairouz, Liu and Steinke, "The Distributed Discrete Gaussian Mechanism" (ICML 2021).
@@ -28,7 +29,7 @@ class Noise(NamedTuple):
     """Integers k with a chance proportional to exp(-|k| / scale), or to exp(-k^2 / (2 scale^2))."""
 
     distribution: Distribution
-    scale: float  # at most 2^52
+    scale: float  # at most MAX_SCALE
 
     def shares(self, parties: Sequence[int], helper: int | None) -> dict[int, Fraction]:
         """The fraction of the variance that each party adds."""

@@ -47,7 +47,11 @@ class Recipe:
 
         def partition(own: Sequence[SpillFile]) -> Any:
             values = [*broadcast, *(file.open(session._engine) for file in own)]
-            return values[-1] if isinstance(self.last, Slot) else session.run(self._function(), *values)
+            if isinstance(self.last, Slot):
+                return values[-1]
+            context = contextvars.copy_context()
+            context.run(IS_LAZY.set, True)
+            return context.run(session.run, self._function(), *values)
 
         return map(partition, self.files)
 
@@ -64,9 +68,7 @@ class Recipe:
                     known[step] = step.function(*args, **kwargs)
                 return known[step]
 
-            context = contextvars.copy_context()
-            context.run(IS_LAZY.set, True)
-            return context.run(evaluate, self.last)
+            return evaluate(self.last)
 
         return function
 

@@ -1,19 +1,19 @@
 """Noise for a mechanism of the user's own."""
 
-import math
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import jax
 import numpy as np
 
 from protocols.errors import UnsupportedError
-from protocols.noise import Distribution, Noise
+from protocols.noise import MAX_SCALE, Distribution, Noise
+from spu_kernels.dp.arguments import positive
 from spu_kernels.hlo import draws
 
-# A sample is beyond 2^7 times its scale with a chance below 10^-52.
-MAX_SCALE_BITS = {np.dtype(np.int32): 24, np.dtype(np.int64): 52}
+# A sample is beyond 2^7 times its scale with a chance below 10^-50.
+_MAX_SCALES = {np.dtype(np.int32): 1 << 24, np.dtype(np.int64): MAX_SCALE}
 
 
 def laplace(shape: int | Sequence[int], scale: float) -> jax.Array:
@@ -24,7 +24,7 @@ def laplace(shape: int | Sequence[int], scale: float) -> jax.Array:
         scale: A public number. The chance of k is proportional to exp(-|k| / scale) in the part of the noise
             that is hidden from a party. The whole has up to twice that variance.
     """
-    return _drawn("laplace", shape, positive("`scale`", scale))
+    return _drawn("laplace", shape, positive("scale", scale))
 
 
 def gaussian(shape: int | Sequence[int], sigma: float) -> jax.Array:
@@ -35,7 +35,7 @@ def gaussian(shape: int | Sequence[int], sigma: float) -> jax.Array:
         sigma: A public number. The chance of k is proportional to exp(-k² / 2σ²) in the part of the noise
             that is hidden from a party. The whole has up to twice that variance.
     """
-    return _drawn("gaussian", shape, positive("`sigma`", sigma))
+    return _drawn("gaussian", shape, positive("sigma", sigma))
 
 
 def _drawn(distribution: Distribution, shape: Any, scale: float) -> jax.Array:
@@ -43,23 +43,10 @@ def _drawn(distribution: Distribution, shape: Any, scale: float) -> jax.Array:
     if not all(isinstance(x, Integral) and int(x) >= 0 for x in lengths):
         raise UnsupportedError(f"`shape` takes public whole numbers from 0 up, not {shape!r}")
     dtype = jax.dtypes.canonicalize_dtype(np.int64)
-    if scale > 2 ** MAX_SCALE_BITS[dtype]:
+    if scale > _MAX_SCALES[dtype]:
         raise UnsupportedError(
-            f"noise of scale {scale:g} would overflow {dtype}, which allows 2^{MAX_SCALE_BITS[dtype]}. Count in "
-            "larger units" + ", or turn on jax_enable_x64" * (dtype == np.int32)
+            f"noise of scale {scale:g} would overflow {dtype}, which allows {_MAX_SCALES[dtype]:,}. "
+            "Count in larger units" + ", or turn on jax_enable_x64" * (dtype == np.int32)
         )
     draws.require_independent_draws()
     return draws.noise(Noise(distribution, scale), lengths, dtype)
-
-
-def positive(argument: str, value: Any) -> float:
-    if not 0 < (number := public_number(value)) < math.inf:
-        raise UnsupportedError(f"{argument} takes a public number above 0, not {value!r}")
-    return number
-
-
-def public_number(value: Any) -> float:
-    """NaN, which fails every test of a range, if it is none."""
-    is_array = isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer)
-    value = value.item() if is_array and not value.shape else value
-    return float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan

@@ -58,6 +58,11 @@ ad.defjvp(_like, lambda tangent, _, y, x: _like.bind(tangent, y, x), None, None)
 ad.primitive_transposes[_like] = lambda ct, _, y, x: (_like.bind(ad.instantiate_zeros(ct), x, y), None, None)
 
 
+def in_kind_of(x: Any, model: Any) -> Any:
+    """In fixed point or as floats, whichever the model is."""
+    return _like.bind(x, model, x)
+
+
 def _convert(value: Any, floating: bool) -> Any:
     def convert(leaf: Any) -> Any:
         is_real = isinstance(leaf, float | complex) or jnp.issubdtype(

@@ -15,6 +15,7 @@ from spu_kernels.compiler.jaxprs import primitives_in
 from spu_kernels.compiler.passes.blocks.plan import PRODUCTS
 from spu_kernels.compiler.pipeline import Request
 from spu_kernels.compiler.sources import defining_line, failing_line, raised_in_library
+from spu_kernels.hlo.draws import DRAWS
 from spu_kernels.hlo.primitives import floating, undefined_where
 from spu_kernels.options import Options
 from spu_kernels.runtime.engine import Stored
@@ -22,7 +23,7 @@ from spu_kernels.runtime.preprocessing import planned_layout
 from spu_kernels.runtime.shared import Shared, is_public_marker
 from spu_kernels.runtime.structure import ArrayType, type_of
 from spu_kernels.tables.columns import real_dtype
-from spu_kernels.tables.table import with_reals
+from spu_kernels.tables.table import IS_LAZY, with_reals
 from spu_kernels.tables.tracing import markers
 from spu_kernels.tables.tracing.arrays import resolved
 from spu_kernels.tables.tracing.positions import row_axes
@@ -127,6 +128,11 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         if isinstance(error, Error) or not (isinstance(error, _NEEDS_A_VALUE) or raised_in_library(error)):
             raise
         raise _explained(error, function, operands) from None
+    if IS_LAZY.get() and DRAWS & primitives_in(jaxpr.jaxpr):
+        raise UnsupportedError(
+            "`map_partitions` would draw secret randomness again for each use, so noise could be averaged "
+            "away. Add it to the total, in `mpc.run`"
+        )
     return Call(
         jaxpr,
         # The flag changes what JAX's generator gives, and so the public values folded into a schedule.

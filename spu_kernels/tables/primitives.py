@@ -4,12 +4,15 @@ The values are pytrees of arrays whose first axis is the rows.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import numpy as np
-from jax.interpreters import batching
+from jax.interpreters import batching, mlir
 
+from protocols.errors import UnsupportedError
+from spu_kernels.compiler.jaxprs import primitives_in
+from spu_kernels.hlo.draws import DRAWS, require_independent_draws
 from spu_kernels.versions import Primitive, enable_x64
 
 _Tree = TypeVar("_Tree")
@@ -68,6 +71,8 @@ def _batch_step(operands: Sequence[Any], axes: Sequence[Any], *, jaxpr: Any, nam
     def body(*arrays: Any) -> Any:
         return jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *arrays)
 
+    if DRAWS & primitives_in(jaxpr.jaxpr):
+        require_independent_draws()
     # Each operand gets the axis, and first, since what reads `about` takes a column's rows to lead.
     size = next(x.shape[axis] for x, axis in zip(operands, axes) if axis is not None)
     if about:
@@ -79,6 +84,12 @@ def _batch_step(operands: Sequence[Any], axes: Sequence[Any], *, jaxpr: Any, nam
     return results, [0] * len(results)
 
 
+def _outside_a_run(*_: Any, name: str, **__: Any) -> NoReturn:
+    raise UnsupportedError(f"`{name}` works only inside a function that `mpc.run` or `sk.secure` runs")
+
+
+_step.def_impl(_outside_a_run)
+mlir.register_lowering(_step, _outside_a_run)
 batching.primitive_batchers[_step] = _batch_step
 batching.primitive_batchers[_require] = lambda operands, axes, message: (
     required(operands[0].any(), message, list(operands[1:])),

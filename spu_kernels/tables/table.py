@@ -4,6 +4,7 @@ import contextlib
 import decimal
 import functools
 import operator
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -43,6 +44,8 @@ class Table:
     """
 
     _seen_as: Any = None  # the dtype of its real numbers, if that is not the session's
+    # Its input tables, if a change to one of their rows is known to change just one of its own.
+    _sources: frozenset[object] = frozenset()
 
     def __init__(
         self, rows: Rows, is_sorted: bool = False, origin: Origin | None = None, is_square: bool = False
@@ -50,6 +53,15 @@ class Table:
         self._rows, self._origin = rows, origin
         self._is_sorted = is_sorted  # otherwise its order is not revealed
         self._is_square = is_square  # its rows are named as its columns are
+        if origin:
+            self._sources = frozenset({object()})
+
+    def _row_for_row(self, *tables: "Table") -> "Table":
+        """Itself, noted as a table in which a change to one row of those changes at most one row."""
+        sources = [each for table in tables for each in table._sources]
+        is_known = all(table._sources for table in tables) and len(set(sources)) == len(sources)
+        self._sources = frozenset(sources if is_known else ())
+        return self
 
     def tree_flatten_with_keys(self) -> tuple[Any, Any]:
         columns = [(jax.tree_util.DictKey(name), each) for name, each in self._rows.columns.items()]
@@ -135,7 +147,8 @@ class Table:
         origin = self._origin and self._origin._replace(
             cells=self._origin.cells and chosen(self._origin.cells)
         )
-        return Table(replace(self._rows, columns=chosen(self._rows.columns)), self._is_sorted, origin)
+        rows = replace(self._rows, columns=chosen(self._rows.columns))
+        return Table(rows, self._is_sorted, origin)._row_for_row(self)
 
     def __getitem__(self, name: Names) -> Any:
         """Selects a column as an array, whose missing cells and absent rows are gaps; or several as a table.
@@ -223,9 +236,9 @@ class Table:
                 )
             return steps.kept(rows, passes > unknown)
 
-        return Table(
-            run("filter", body, self._rows, arrays=[condition] * is_secret(condition)), self._is_sorted
-        )
+        arrays = [condition] * is_secret(condition)
+        kept = Table(run("filter", body, self._rows, arrays=arrays), self._is_sorted)
+        return kept if arrays else kept._row_for_row(self)
 
     def dropna(self, subset: Names | None = None) -> "Table":
         """Keeps the rows that have no missing cell.
@@ -234,9 +247,8 @@ class Table:
             subset: The columns to look at. By default, all.
         """
         names = self._names(self.columns if subset is None else subset, "`dropna`")
-        return Table(
-            run("filter", functools.partial(steps.complete, names=names), self._rows), self._is_sorted
-        )
+        body = functools.partial(steps.complete, names=names)
+        return Table(run("filter", body, self._rows), self._is_sorted)._row_for_row(self)
 
     def drop_duplicates(self, subset: Names | None = None, keep: str = "first") -> "Table":
         """Keeps one of each set of rows that are alike. Missing cells are alike too.
@@ -265,12 +277,10 @@ class Table:
                 rows = replace(rows, columns=OrderedDict(rows.columns) | {name: column})
             return [rows.columns[name] for name in columns]
 
-        made = run(
-            "assign", body, self._rows, arrays={name: x for name, x in columns.items() if is_secret(x)}
-        )
-        return Table(
-            replace(self._rows, columns=self._rows.columns | dict(zip(columns, made))), self._is_sorted
-        )
+        arrays = {name: x for name, x in columns.items() if is_secret(x)}
+        made = dict(zip(columns, run("assign", body, self._rows, arrays=arrays)))
+        table = Table(replace(self._rows, columns=self._rows.columns | made), self._is_sorted)
+        return table if arrays else table._row_for_row(self)
 
     def fillna(self, values: Any) -> "Table":
         """Fills missing cells.
@@ -303,7 +313,7 @@ class Table:
         if len(downs) != len(names):
             raise UnsupportedError(f"`descending` has {len(downs)} entries for {len(names)} columns")
         body = functools.partial(steps.ordered, names=names, downs=downs)
-        return Table(run("sort", body, self._rows), is_sorted=True)
+        return Table(run("sort", body, self._rows), is_sorted=True)._row_for_row(self)
 
     def head(self, n: int = 5) -> "Table":
         """Keeps the first rows that are present.
@@ -340,7 +350,8 @@ class Table:
         for other in map(_table, others):
             if different := sorted(set(self.columns) ^ set(other.columns)):
                 raise UnsupportedError(f"column {different[0]!r} is not in every table that is stacked")
-        return Table(checked(*run("stack", stacked, [each._rows for each in (self, *others)])))
+        rows = checked(*run("stack", stacked, [each._rows for each in (self, *others)]))
+        return Table(rows)._row_for_row(self, *others)
 
     def join(
         self,
@@ -368,7 +379,8 @@ class Table:
         names = _table(other)._names(self._names(on, "`on`"), "`on`")
         bound = None if max_rows is None else _count("`max_rows`", max_rows, 1)
         plan = joining.Join(names, *_JOINS[how], bound, suffixes, routes.unique_sides(validate))
-        return Table(routes.joined([self._rows, other._rows], [self._origin, other._origin], plan))
+        table = Table(routes.joined([self._rows, other._rows], [self._origin, other._origin], plan))
+        return table._row_for_row(self, other) if how == "inner" and all(plan.unique) else table
 
     def group_by(self, by: Names, *more: str, min_size: int = 1) -> "Groups":
         """Groups the rows by their keys, for `agg`. A row with a missing key is in no group.
@@ -386,7 +398,7 @@ class Table:
 
         Args:
             **statistics: For each new column, a pair such as `("income", "mean")`, or a triple such as
-                `("income", "quantile", 0.9)`.
+                `("income", "quantile", 0.9)`; or a statistic from a `sk.dp.Budget`.
         """
         return Groups(self, []).agg(**statistics)
 
@@ -405,6 +417,14 @@ class Table:
     def _for_revealing(self) -> "Table":
         body = functools.partial(steps.for_revealing, is_sorted=self._is_sorted)
         return Table(run("reveal", body, self._rows), self._is_sorted, None, self._is_square)
+
+
+class NoisyStatistic(ABC):
+    """A statistic for `agg` that a `sk.dp.Budget` has made."""
+
+    @abstractmethod
+    def release(self, table: Table, by: Sequence[str], given: Mapping[str, Any]) -> Table:
+        """The result of an `agg` that has it among the `given` statistics."""
 
 
 class Groups:
@@ -429,6 +449,13 @@ class Groups:
         Args:
             **statistics: The new columns, as for `Table.agg`.
         """
+        if noisy := [x for x in statistics.values() if isinstance(x, NoisyStatistic)]:
+            if self._min_size > 1:
+                raise UnsupportedError(
+                    "`min_size` tests a group's true size, which no noise hides. Filter on a noisy count instead"
+                )
+            self._check_labels(statistics)
+            return noisy[0].release(self._table, self._by, statistics)
         parsed = {label: grouping.Statistic.parse(label, each) for label, each in statistics.items()}
         self._check(parsed)
         table = self._table[list(dict.fromkeys([*self._by, *(x.column for x in parsed.values())]))]
@@ -445,7 +472,10 @@ class Groups:
 
     def _check(self, parsed: Mapping[str, grouping.Statistic]) -> None:
         self._table._names(list(dict.fromkeys([*self._by, *(x.column for x in parsed.values())])), "`agg`")
-        if taken := sorted(parsed.keys() & set(self._by)):
+        self._check_labels(parsed)
+
+    def _check_labels(self, statistics: Mapping[str, Any]) -> None:
+        if taken := sorted(statistics.keys() & set(self._by)):
             raise UnsupportedError(f"{taken[0]!r} names a key already: give the statistic another name")
 
 

@@ -200,6 +200,12 @@ def test_the_parts_of_a_split_do_not_overlap(mpc, workers):
         tables.map_partitions(lambda t: t.split(0.25)[0]).get_partition(0)
 
 
+def test_noise_is_not_drawn_again_for_each_use(mpc, workers):
+    tables = workers.table("alice", in_frames(pd.DataFrame({"x": range(4)}), 2))
+    with pytest.raises(sk.UnsupportedError, match="averaged away"):
+        tables.map_partitions(lambda t: t["x"].sum() + sk.dp.laplace((), 1)).sum()
+
+
 @pytest.mark.slow
 def test_tables_that_were_saved_in_partitions_give_their_statistics(mpc, workers):
     tables = workers.load(Path(__file__).parents[1] / "fixtures/releases/dd5538e/tables")

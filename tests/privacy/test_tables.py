@@ -15,6 +15,7 @@ from hal.ordering import counting
 from protocols.defaults import Shuffle
 from spu_kernels.tables import joining, running
 from spu_kernels.tables import rows as row_steps
+from spu_kernels.tables.statistics import grouping
 from tests.privacy.scenarios import Scenario, assert_private
 from tests.privacy.structure import Leak
 from tests.tables.frames import share
@@ -72,6 +73,12 @@ SCENARIOS = {
     "duplicates": (lambda a, _: a.drop_duplicates(), APART, ALIKE),
     "split": (lambda a: positive(a).split(0.25), ([0] * 24,), ([1, 0, 1] * 8,)),
     "revealed mean": (lambda a: a.agg(x=("id", "mean")), ([3, 3, 3],), ([-(2**40), 2**40 + 6, None],), True),
+    "revealed large groups": (
+        lambda a: a.group_by("id", min_size=2).agg(n=("id", "size"))["n"],
+        ([5, 5, None, None],),
+        ([1, 5, 9, 5],),
+        True,
+    ),
     "group": (lambda a, _: a.group_by("id").agg(n=("id", "count"), top=("id", "max")), APART, ALIKE),
 }
 
@@ -83,6 +90,18 @@ SCENARIOS = {
 )
 def test_no_party_tells_two_tables_apart(name, party, thin):
     assert_private(on_tables(*SCENARIOS[name]), [party], network=thin)
+
+
+@pytest.mark.slow
+def test_the_views_show_a_small_group_that_is_only_hidden(thin, monkeypatch):
+    def hidden(rows, by, statistics, _, min_size, sound=grouping.aggregate):
+        groups = sound(rows, by, statistics)
+        return row_steps.kept(groups, groups.columns["n"].units().int64 >= min_size)
+
+    monkeypatch.setattr(grouping, "aggregate", hidden)
+    function, *secrets = SCENARIOS["revealed large groups"]
+    with pytest.raises(Leak):
+        assert_private(on_tables(lambda a: function(a), *secrets), ["carol"], network=thin)
 
 
 def test_the_views_show_places_that_are_not_shuffled(thin, monkeypatch):

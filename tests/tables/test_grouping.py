@@ -104,3 +104,31 @@ def test_float64_with_the_wide_ring():
 def test_a_wrong_statistic_is_explained(mpc, statistic, complaint):
     with pytest.raises(sk.UnsupportedError, match=complaint):
         share(mpc, pd.DataFrame({"name": ["a"], "x": [1]}))[0].agg(result=statistic)
+
+
+@pytest.mark.parametrize(
+    ("by", "min_size", "is_presorted"),
+    [
+        (["a"], 12, True),
+        pytest.param(["a", "b"], 5, False, marks=pytest.mark.slow),
+        pytest.param(["b", "c"], 8, False, marks=pytest.mark.slow),
+        pytest.param(["c", "b"], 8, True, marks=pytest.mark.thorough),
+        pytest.param(["a"], 2**40, False, marks=pytest.mark.thorough),
+    ],
+)
+def test_small_groups_are_left_out(mpc, by, min_size, is_presorted):
+    frame = random_frame(5, 70, a=[3, 1, 4, 15, 9], b=[True, False], c=["x", "y", "z"], v=[1, 2, 7], w=[5, 6])
+    [table] = share(mpc, frame, types={"c": ["x", "y", "z"]})
+    if not is_presorted:
+        table, frame = table.filter(lambda t: ~t.missing("w")), frame.dropna(subset="w")
+    statistics = {"n": ("v", "size"), "top": ("v", "max"), "kinds": ("w", "nunique")}
+    every = frame.groupby(by).agg(**statistics).reset_index()
+    expected = every[every["n"] >= min_size]
+    assert len(expected) < len(every) and (len(expected) or min_size > 70)
+    assert_same_rows(mpc.reveal(table.group_by(by, min_size=min_size).agg(**statistics)), expected, True)
+
+
+@pytest.mark.parametrize("min_size", [0, 2.5, None])
+def test_min_size_is_a_whole_number(mpc, min_size):
+    with pytest.raises(sk.UnsupportedError, match="min_size"):
+        share(mpc, random_frame(0, 3, a=[1]))[0].group_by("a", min_size=min_size)
