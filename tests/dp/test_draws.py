@@ -61,24 +61,16 @@ def test_draws_are_not_merged(function):
     ],
 )
 def test_a_derivative_does_not_hoist_a_draw_out_of_its_loop(function):
-    try:
-        draws = run_securely(function, np.int32(0), check=False)
-    except sk.UnsupportedError as error:
-        assert "Draw it outside" in str(error)
-    else:
-        assert_all_differ(draws, 3)
+    with pytest.raises(sk.UnsupportedError, match="Draw it outside"):
+        sk.secure(function)(np.int32(0))
 
 
 def test_a_checkpoint_does_not_draw_again():
     def function(x):
         return jax.value_and_grad(jax.checkpoint(lambda w: w * sk.dp.laplace((), 2.0**16)))(x)
 
-    try:
-        value, slope = run_securely(function, np.float32(1))
-    except sk.UnsupportedError as error:
-        assert "Draw it outside" in str(error)
-    else:
-        assert value == slope
+    value, slope = run_securely(function, np.float32(1))
+    assert value == slope
 
 
 @pytest.mark.slow
