@@ -19,4 +19,6 @@ def epsilon_of_zcdp(rho: float, delta: float) -> float:
 
 def composed(epsilons: Sequence[Fraction], delta: float) -> Fraction | float:
     """The lesser of two bounds. Both hold even if each epsilon was chosen in view of earlier results."""
-    return min(sum(epsilons, Fraction()), epsilon_of_zcdp(float(sum(x * x for x in epsilons) / 2), delta))
+    total = sum(epsilons, Fraction())
+    concentrated = epsilon_of_zcdp(float(sum(x * x for x in epsilons) / 2), delta)
+    return total if total <= concentrated else concentrated

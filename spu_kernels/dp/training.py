@@ -51,9 +51,10 @@ def aggregate(l2_norm_clip: float, noise_multiplier: float) -> Any:
 def _require_a_batch(leaves: list[Any]) -> None:
     batches = {x.shape[0] if x.ndim else 0 for x in leaves}
     if len(batches) != 1 or 0 in batches or not all(jnp.issubdtype(x.dtype, jnp.floating) for x in leaves):
+        given = ", ".join(f"{x.dtype}{list(x.shape)}" for x in leaves)
         raise UnsupportedError(
             "`sk.dp.aggregate` takes real gradients with the batch as their first axis, as "
-            f"jax.vmap(jax.grad(loss)) gives them, not {', '.join(f'{x.dtype}{list(x.shape)}' for x in leaves)}"
+            f"jax.vmap(jax.grad(loss)) gives them, not {given}"
         )
 
 

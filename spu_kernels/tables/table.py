@@ -452,7 +452,7 @@ class Groups:
         if noisy := [x for x in statistics.values() if isinstance(x, NoisyStatistic)]:
             if self._min_size > 1:
                 raise UnsupportedError(
-                    "`min_size` tests a group's true size, which no noise hides. Filter on a noisy count instead"
+                    "`min_size` tests a group's true size, which no noise hides. Filter on a noisy count"
                 )
             self._check_labels(statistics)
             return noisy[0].release(self._table, self._by, statistics)

@@ -31,7 +31,7 @@ def test_without_noise_it_is_optaxs(numbers):
 @pytest.mark.slow
 @pytest.mark.parametrize("margin", [training._MARGIN, 1.01])
 def test_no_example_adds_more_than_the_radius(margin, monkeypatch):
-    """Not even if the floats clip too little. Otherwise only a gradient that floats cannot measure is lost."""
+    """Not even if the floats clip too little. Otherwise only one that floats cannot measure is lost."""
     monkeypatch.setattr(training, "_MARGIN", margin)
     rows = grid(2, 60, 50) * np.float32(10) ** np.linspace(-1, 17, 60, dtype=np.float32)[:, None]
     rows[-4:, 0] = [np.nan, np.inf, -np.inf, 3e38]
