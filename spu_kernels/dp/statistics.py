@@ -87,7 +87,7 @@ class Sum(Bounded):
         return 2 * max(abs(low), abs(high)) if is_grouped else max(high, 0) - min(low, 0)
 
     def result(self, rows: Rows, *totals: Any) -> Number:
-        return self._grid(rows).value(arithmetic.of_array(*totals), rows.columns[self.column].kind)
+        return self._grid(rows).value(Exact(Wide.of(*totals)), rows.columns[self.column].kind)
 
 
 class Mean(Bounded):
