@@ -31,6 +31,10 @@ class ConfigError(Error):
     """An option, a cluster file or a share file is wrong."""
 
 
+class ApprovalError(Error):
+    """A step of the job is not in the plan that this party has approved."""
+
+
 class PrecisionWarning(UserWarning):
     """Rounding to fixed point has ruined a result."""
 

@@ -2,6 +2,7 @@
 
 from protocols.costs import Network
 from protocols.errors import (
+    ApprovalError,
     ConfigError,
     Error,
     PartyError,
@@ -17,11 +18,12 @@ from spu_kernels.hlo.primitives import fixed, floating, reveal
 from spu_kernels.hlo.scan import scan_associative
 from spu_kernels.hlo.ufunc import frompyfunc
 from spu_kernels.runtime.api import cost, secure
-from spu_kernels.runtime.sessions import simulate
+from spu_kernels.runtime.oversight import simulate
 from spu_kernels.runtime.shared import public
 from spu_kernels.tables.cells import where
 
 __all__ = [
+    "ApprovalError",
     "ConfigError",
     "Error",
     "Network",

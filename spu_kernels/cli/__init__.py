@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from protocols.errors import Error
-from spu_kernels.cli import cost, doctor, keys, outline, run
+from spu_kernels.cli import cost, doctor, keys, outline, review, run
 from spu_kernels.release import RELEASE
 
-_COMMANDS = (keys, run, cost, outline, doctor)
+_COMMANDS = (keys, run, review, cost, outline, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from protocols.costs import NETWORKS, Network
 from protocols.errors import ConfigError
-from spu_kernels.cli.run import run_script
+from spu_kernels.cli.run import add_placeholder_flags, run_to_its_end
 from spu_kernels.report.cost import Cost
 from spu_kernels.report.profile import Run
 from spu_kernels.runtime.dry_run import Placeholders
@@ -27,19 +27,7 @@ def _flags() -> argparse.ArgumentParser:
     flags.add_argument("--network", choices=NETWORKS, help="predict the time for this; default: the script's")
     flags.add_argument("--latency", metavar="MS", type=float, help="one way, in place of the network's")
     flags.add_argument("--bandwidth", metavar="MBIT", type=float, help="a second, in place of the network's")
-    flags.add_argument(
-        "--party",
-        dest="readers",
-        metavar="NAME",
-        action="append",
-        help="read only this party's inputs, and compute nothing",
-    )
-    flags.add_argument(
-        "--input",
-        metavar="OWNER=TYPES",
-        action="append",
-        help="stands in for the owner's next input: bob=float32[1000,30], or bob=sample.csv[1000]",
-    )
+    add_placeholder_flags(flags)
     return flags
 
 
@@ -55,7 +43,8 @@ def cost(arguments: argparse.Namespace) -> int:
 
     is_dry = arguments.readers or arguments.input
     placeholders = Placeholders(arguments.readers or (), arguments.input or ()) if is_dry else None
-    runs = _record(arguments.script, for_script, placeholders)
+    runs: list[Run] = []
+    run_to_its_end(arguments.script, for_script, Launcher(observer=runs.append, placeholders=placeholders))
     if not runs:
         raise ConfigError(f"{arguments.script} ran nothing securely: it must call `mpc.run` or `sk.secure`")
     report = Cost(runs, _network(arguments, runs[0].options.network))
@@ -74,16 +63,3 @@ def _network(arguments: argparse.Namespace, default: Network) -> Network:
         base.latency if arguments.latency is None else arguments.latency / 1e3,
         base.bandwidth if arguments.bandwidth is None else arguments.bandwidth * 1e6,
     )
-
-
-def _record(script: Path, arguments: list[str], placeholders: Placeholders | None) -> list[Run]:
-    runs: list[Run] = []
-    try:
-        run_script(script, arguments, Launcher(observer=runs.append, placeholders=placeholders))
-    except SystemExit as end:
-        if end.code:
-            raise
-    for owner, unused in placeholders.unused.items() if placeholders else ():
-        if unused:
-            raise ConfigError(f"{script} has fewer inputs of {owner} than --input gives")
-    return runs

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from protocols.errors import ConfigError, Error
+from spu_kernels.audit.approval import Approval
 from spu_kernels.cli.keys import write_cluster
 from spu_kernels.deploy.cluster import REAL_PROTOCOLS, loopback_addresses, read_cluster, trial_cluster
 from spu_kernels.options import Options
@@ -38,16 +39,49 @@ def register(commands: Any) -> None:
     where.add_argument("--local", action="store_true", help="start a process for each party, on loopback")
     where.add_argument("--cluster", metavar="FILE", type=Path, help="be one party of this cluster")
     parser.add_argument("--party", metavar="NAME", help="with --cluster: which party to be")
-    parser.add_argument("--parties", metavar="A,B,C", help="without --cluster; default: alice,bob,carol")
-    parser.add_argument("--helper", metavar="NAME", help="without --cluster; default: the last party")
+    add_roster_flags(parser)
+    parser.add_argument("--approved", metavar="PLAN", type=Path, help="take no step that this plan lacks")
     parser.add_argument(
-        "--protocol", choices=REAL_PROTOCOLS, help="without --cluster; two_party has no helper"
+        "--record", metavar="FOLDER", type=Path, help="append each step to FOLDER/PARTY.jsonl"
     )
     add_connection_flags(parser)
     parser.add_argument("--launcher", type=int, help=argparse.SUPPRESS)  # the process id of `run --local`
     parser.add_argument("script", metavar="SCRIPT", type=Path)
     parser.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="passed to the script")
     parser.set_defaults(command=run)
+
+
+def add_roster_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--parties", metavar="A,B,C", help="without --cluster; default: alice,bob,carol")
+    parser.add_argument("--helper", metavar="NAME", help="without --cluster; default: the last party")
+    parser.add_argument(
+        "--protocol", choices=REAL_PROTOCOLS, help="without --cluster; two_party has no helper"
+    )
+
+
+def add_placeholder_flags(flags: argparse.ArgumentParser) -> None:
+    flags.add_argument(
+        "--party",
+        dest="readers",
+        metavar="NAME",
+        action="append",
+        help="read only this party's inputs, and compute nothing",
+    )
+    flags.add_argument(
+        "--input",
+        metavar="OWNER=TYPES",
+        action="append",
+        help="stands in for the owner's next input: bob=float32[1000,30], or bob=sample.csv[1000]",
+    )
+
+
+def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options of a session that the flags give."""
+    flags = {name: getattr(arguments, name, None) for name in (*_ROSTER, "listen", "timeout")}
+    options = {name: value for name, value in flags.items() if value is not None}
+    if "parties" in options:
+        options["parties"] = tuple(name.strip() for name in options["parties"].split(","))
+    return options
 
 
 def add_connection_flags(parser: argparse.ArgumentParser) -> None:
@@ -62,10 +96,11 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError("--listen needs --cluster and --party")
     if not arguments.script.is_file():
         raise ConfigError(f"there is no script {arguments.script}")
-    flags = {name: getattr(arguments, name) for name in (*_ROSTER, "listen", "timeout")}
-    options = {name: value for name, value in flags.items() if value is not None}
-    if "parties" in options:
-        options["parties"] = tuple(name.strip() for name in options["parties"].split(","))
+    for flag in {x.partition("=")[0] for x in arguments.arguments} & {"--approved", "--record"}:
+        if not getattr(arguments, flag[2:]) and flag.encode() not in arguments.script.read_bytes():
+            raise ConfigError(f"put {flag} before the script: what follows that goes to the script itself")
+    options = given_options(arguments)
+    approval = None if arguments.approved is None else Approval(arguments.approved)
     if arguments.local:
         return _launch_parties(arguments, options)
 
@@ -73,7 +108,10 @@ def run(arguments: argparse.Namespace) -> int:
     is_follower = bool(cluster and cluster.rank(arguments.party) and arguments.launcher)
     if arguments.launcher:
         _follow_launcher(arguments.launcher)
-    launcher = Launcher(cluster, arguments.party or "", options, is_quiet=is_follower)
+    record = arguments.record and arguments.record.absolute()  # the script may change directory
+    launcher = Launcher(
+        cluster, arguments.party or "", options, is_follower, approval=approval, record=record
+    )
     try:
         run_script(arguments.script, arguments.arguments, launcher)
     except Error as error:
@@ -104,6 +142,18 @@ def run_script(script: Path, arguments: Sequence[str], launcher: Launcher) -> No
         logger.setLevel(level)
 
 
+def run_to_its_end(script: Path, arguments: Sequence[str], launcher: Launcher) -> None:
+    """For a command that reports afterwards. The script must take all the inputs that stand in for data."""
+    try:
+        run_script(script, arguments, launcher)
+    except SystemExit as end:
+        if end.code:
+            raise
+    for owner, unused in launcher.placeholders.unused.items() if launcher.placeholders else ():
+        if unused:
+            raise ConfigError(f"{script} has fewer inputs of {owner} than --input gives")
+
+
 def script_frames(error: Error, script: Path | None) -> str:
     """The product's own errors show only the script's side of the stack."""
     frames = traceback.extract_tb(error.__traceback__)
@@ -124,7 +174,8 @@ def _launch_parties(arguments: argparse.Namespace, options: dict[str, Any]) -> i
             f"--cluster={path}",
             f"--launcher={os.getpid()}",
         ]
-        command += [f"--{name}={options[name]}" for name in ("protocol", "timeout") if name in options]
+        flags = {name: getattr(arguments, name) for name in ("protocol", "timeout", "approved", "record")}
+        command += [f"--{name}={value}" for name, value in flags.items() if value is not None]
         processes = {}
         for name in cluster.names:
             own = [*command, f"--party={name}", str(arguments.script), *arguments.arguments]

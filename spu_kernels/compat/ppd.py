@@ -10,6 +10,8 @@ import jax
 from protocols.errors import ConfigError, UnsupportedError
 from spu_kernels.compat.devices import PYU, SPU, Object, Saved
 from spu_kernels.compat.layout import Layout
+from spu_kernels.compat.unit import ADAPTERS
+from spu_kernels.runtime.oversight import require_none
 
 __all__ = [
     "PYU",
@@ -66,6 +68,7 @@ def init(
         **options: The options of `simulate` and `connect`.
     """
     global _context
+    require_none(ADAPTERS, options)
     earlier, _context = _context, None
     for each in earlier.devices.values() if earlier else ():
         each.close()

@@ -11,12 +11,15 @@ from protocols.errors import PrecisionWarning, RangeError
 from spu_kernels.compat.arguments import as_arrays
 from spu_kernels.deploy.cluster import Cluster
 from spu_kernels.deploy.connection import connect
+from spu_kernels.runtime.oversight import require_none, simulate
 from spu_kernels.runtime.polling import Gather, jointly
-from spu_kernels.runtime.sessions import Session, simulate
+from spu_kernels.runtime.sessions import Session
 from spu_kernels.runtime.storage import export_shares, import_shares
 
 # Called at every party with (sender, receiver, the sender's message). The receiver gets the message.
 Courier = Callable[[str, str, bytes], bytes]
+
+ADAPTERS = "the adapters for SPU, `ppd` and SecretFlow"
 
 _Result = TypeVar("_Result")
 
@@ -38,6 +41,7 @@ class SimulatedUnit:
     """Every party lives in this process, so one of the session's own stands in for any outsider."""
 
     def __init__(self, parties: Sequence[str], helper: str | None, options: Mapping[str, Any]) -> None:
+        require_none(ADAPTERS, options)
         self.parties = tuple(parties)
         self.session = simulate(parties=self.parties, helper=helper, **_without(options, "listen", "timeout"))
         if not options.get("check"):
@@ -80,6 +84,7 @@ class RealUnit:
         gather: Gather,
         options: Mapping[str, Any],
     ) -> None:
+        require_none(ADAPTERS, options)
         self.parties, self._roles = cluster.names, {"protocol": cluster.protocol, "helper": cluster.helper}
         self._party, self._outsiders, self._courier, self._gather = party, outsiders, courier, gather
         self._arithmetic = {

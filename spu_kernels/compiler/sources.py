@@ -3,9 +3,12 @@
 import dis
 import functools
 import inspect
+import itertools
 import os
 import sysconfig
 import traceback
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import jax
@@ -22,19 +25,47 @@ _JAX = os.path.join(os.path.dirname(jax.__file__), "")
 
 
 @functools.cache
-def _is_library(file: str) -> bool:
+def is_library(file: str) -> bool:
     return file.startswith(_LIBRARIES)
+
+
+def _user_frames(stack: Any) -> Iterator[tuple[CodeType, int]]:
+    """From the innermost, as far as the function that was traced."""
+    for code, instruction in zip(*stack.raw_frames()) if stack else ():
+        if not is_library(code.co_filename):
+            yield code, instruction
+        elif code.co_name.startswith("trace_to_") and code.co_filename.startswith(_JAX):
+            return
 
 
 def user_line(equation: Any) -> tuple[str, int] | None:
     """None for the inside of a library's jitted function, whose trace may date from another caller."""
     stack = equation.source_info.traceback
-    for code, instruction in zip(*stack.raw_frames()) if stack else ():
-        if not _is_library(code.co_filename):
-            return code.co_filename, type(stack).code_addr2line(code, instruction)
-        if code.co_name.startswith("trace_to_") and code.co_filename.startswith(_JAX):
-            break
+    for code, instruction in _user_frames(stack):
+        return code.co_filename, type(stack).code_addr2line(code, instruction)
     return None
+
+
+def user_instruction(equation: Any) -> tuple[Any, ...]:
+    """Two equations have the same only if the user's Python has come round to the same place."""
+    return tuple((code, _position(code, at)) for code, at in _user_frames(equation.source_info.traceback))
+
+
+def user_calls() -> tuple[tuple[str, int, Any], ...]:
+    """The file, line and position of each of the user's calls that led here, from the innermost."""
+    return tuple(
+        (frame.f_code.co_filename, line, _position(frame.f_code, frame.f_lasti))
+        for frame, line in traceback.walk_stack(inspect.currentframe())
+        if not is_library(frame.f_code.co_filename) and not frame.f_code.co_filename.startswith("<frozen")
+    )
+
+
+@functools.lru_cache(4096)
+def _position(code: CodeType, instruction: int) -> Any:
+    """From Python 3.11 on, a call's instruction moves when it is specialised, and its columns do not."""
+    if not hasattr(code, "co_positions"):
+        return instruction
+    return next(itertools.islice(code.co_positions(), instruction // 2, None))
 
 
 def called_from(call: Any, equation: Any) -> Any:
@@ -60,7 +91,7 @@ def operation_of(equation: Any) -> str:
 def failing_line(error: BaseException) -> tuple[str, int] | None:
     """The innermost line of the user's code on the way to an error."""
     lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    return next((line for line in reversed(lines) if not _is_library(line[0])), None)
+    return next((line for line in reversed(lines) if not is_library(line[0])), None)
 
 
 def raised_in_library(error: BaseException) -> bool:
@@ -68,18 +99,18 @@ def raised_in_library(error: BaseException) -> bool:
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     is_raise = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith(("RAISE", "RERAISE"))
     is_complaint = isinstance(error, TypeError | ValueError | IndexError)
-    return _is_library(frame.f_code.co_filename) or (is_complaint and not is_raise)
+    return is_library(frame.f_code.co_filename) or (is_complaint and not is_raise)
 
 
 def defining_line(function: Any) -> tuple[str, int]:
     """Where the user wrote a function or, if it is a library's, where they are calling it from."""
     code = getattr(inspect.unwrap(function), "__code__", None)
-    if code and not _is_library(code.co_filename):
+    if code and not is_library(code.co_filename):
         return code.co_filename, code.co_firstlineno
     callers = (
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(inspect.currentframe())
     )
-    return next((caller for caller in callers if not _is_library(caller[0])), ("", 0))
+    return next((caller for caller in callers if not is_library(caller[0])), ("", 0))
 
 
 def jax_function(jaxpr: Any) -> str | None:

@@ -28,6 +28,8 @@ class Workers:
     def __init__(
         self, mpc: Session, client: Any = None, *, folder: str | os.PathLike[str] | None = None
     ) -> None:
+        if mpc._engine.permitted is not None:
+            raise UnsupportedError("`sk.dask.Workers` cannot be reviewed, approved or recorded")
         self._session, self._runner = mpc, Runner(mpc, client, folder)
 
     def __enter__(self) -> "Workers":

@@ -15,8 +15,9 @@ from spu_kernels.options import Options
 from spu_kernels.release import RELEASE
 from spu_kernels.runtime.engine import Engine
 from spu_kernels.runtime.launcher import launcher_of_script
+from spu_kernels.runtime.oversight import Oversight, require_none, simulate
 from spu_kernels.runtime.progress import Progress
-from spu_kernels.runtime.sessions import Session, parse, simulate
+from spu_kernels.runtime.sessions import Session, parse
 
 _DEFAULT_TIMEOUT = 30.0
 _MIN_TIMEOUT, _MAX_TIMEOUT = 0.1, 7 * 24 * 3600.0  # gRPC counts milliseconds in 31 bits
@@ -41,8 +42,11 @@ def connect(
             not started yet is given five times as long.
         **options: The options of `simulate`.
     """
+    is_reviewed = launcher_of_script().review is not None
     if not isinstance(cluster, Cluster):
-        cluster = read_cluster(cluster, [party])
+        cluster = read_cluster(cluster, [] if is_reviewed else [party])
+    if is_reviewed:
+        return simulate(**options | roster_of(cluster))
     return _join(cluster, party, listen, timeout, options, Progress())
 
 
@@ -65,7 +69,20 @@ def session(**options: Any) -> Session:
     return _join(launcher.cluster, launcher.party, listen, timeout, options, Progress(launcher.is_quiet))
 
 
+def roster_of(cluster: Cluster) -> dict[str, Any]:
+    """The options of a simulation that has its parties."""
+    return {"protocol": cluster.protocol, "parties": cluster.names, "helper": cluster.helper}
+
+
 def open_transport(
+    cluster: Cluster, party: str, header: OperationHeader, listen: str | None, timeout: float | None
+) -> Transport:
+    """For links that are no session's."""
+    require_none("a link outside a session")
+    return _open_transport(cluster, party, header, listen, timeout)
+
+
+def _open_transport(
     cluster: Cluster, party: str, header: OperationHeader, listen: str | None, timeout: float | None
 ) -> Transport:
     from protocols.transports.rpc.transport import GrpcTransport  # a simulation need not load gRPC
@@ -99,15 +116,18 @@ def _join(
         roster = {"protocol": cluster.protocol, **roster}
     for name, value in roster.items():
         _require_same(name, options.get(name), value, f"the cluster (or `run --local --{name}`)")
+    oversight = Oversight(options, is_real=True)
     parsed = parse(options | roster)
     if options.get("check"):
         raise ConfigError("check=True looks at every party's shares, so it works in simulation only")
     parsed = replace(parsed, check=False)
+    cluster.rank(party)
+    oversight.begin(parsed, [party], {member.name: member.fingerprint for member in cluster.members})
     with progress("waiting for the other parties to start"):
-        transport = open_transport(cluster, party, parsed.header(), listen, timeout)
+        transport = _open_transport(cluster, party, parsed.header(), listen, timeout)
         parsed = _with_least_memory(parsed, transport)
     warm_up(parsed.ring)
-    return Session(Engine(parsed, transport, progress))
+    return oversight.session(Engine(parsed, transport, progress))
 
 
 def _with_least_memory(options: Options, transport: Transport) -> Options:

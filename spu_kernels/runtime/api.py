@@ -11,7 +11,9 @@ from spu_kernels.options import Options
 from spu_kernels.report.cost import Cost
 from spu_kernels.report.profile import Run
 from spu_kernels.runtime.calls import placeholder, trace
-from spu_kernels.runtime.sessions import parse, simulate
+from spu_kernels.runtime.engine import Engine
+from spu_kernels.runtime.launcher import launcher_of_script
+from spu_kernels.runtime.sessions import Session, parse, simulated_engine
 from spu_kernels.runtime.shared import is_public_marker
 
 
@@ -42,7 +44,11 @@ def secure(function: Callable[..., Any], /, **options: Any) -> Callable[..., Any
 
     @functools.wraps(function, updated=())
     def simulated(*args: Any, **kwargs: Any) -> Any:
-        with simulate(**options) as mpc:
+        # All its data is this process's own, so it has nothing to review, approve or record.
+        launcher, parsed = launcher_of_script(), parse(options)
+        with Session(
+            Engine(parsed) if launcher.review else simulated_engine(parsed), launcher.observer
+        ) as mpc:
             args, kwargs = with_secrets(
                 args, kwargs, lambda arrays, names: mpc._share(owner, lambda: arrays, None, names)
             )

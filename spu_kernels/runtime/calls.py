@@ -48,6 +48,8 @@ class Call(NamedTuple):
     source: Source
     public_arguments: bytes  # their digest
     roles: list[str]  # of its results
+    function: Callable[..., Any]
+    arguments: tuple[Sequence[Any], Mapping[str, Any]]
 
     @property
     def result_types(self) -> list[ArrayType]:
@@ -143,6 +145,8 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         Source(*defining_line(function), f"the result of {getattr(function, '__name__', 'the function')}"),
         fingerprint([leaf for leaf in jax.tree.leaves(publics) if isinstance(leaf, _PLAIN_DATA)]).program,
         roles,
+        function,
+        (args, kwargs),
     )
 
 

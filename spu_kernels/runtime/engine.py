@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -104,6 +104,7 @@ class Engine:
         self.transport = transport or Simulator(len(options.parties), options.check)
         self.judge: Callable[..., None] = hal.check.verdict
         self.session: Any = None  # in which its values' own methods run
+        self.permitted: Collection[str] | None = None  # in an audited session, the operations that may send
         self._serials = itertools.count()
         self.context = context = hal.Context.new(self.settings)
         self._kept: dict[int, dict[str, Any]] = {}
@@ -118,8 +119,13 @@ class Engine:
     def is_local(self, party: str) -> bool:
         return self.options.rank(party) in self.transport.local
 
-    def load(self, owner: str, loader: Callable[..., Any], like: Any, is_table: bool) -> Any:
+    def load(self, owner: str, loader: Callable[..., Any], like: Any, table: Any) -> Any:
         return loader()
+
+    def _require_permitted(self, header: OperationHeader) -> None:
+        """All that a session sends goes through `poll` or `converse`, and so through here."""
+        if self.permitted is not None and header["operation"] not in self.permitted:
+            raise UnsupportedError(f"`{header['operation']}` cannot be reviewed, approved or recorded")
 
     def poll(
         self,
@@ -129,6 +135,7 @@ class Engine:
         undo: Callable[[], None] = lambda: None,
     ) -> dict[str, str]:
         """Every party's public answer. If one cannot give it, all `undo` theirs and raise, in step."""
+        self._require_permitted(header)
         parties = self.options.parties
 
         def exchange(own: Notes) -> Notes:
@@ -321,6 +328,7 @@ class Engine:
         program: Program | None = None,
     ) -> dict[int, Any]:
         """Each local party's result. The `program` that it replays, if there is one, tells how long it is."""
+        self._require_permitted(header)
 
         def with_kept(party: PartyContext) -> Conversation:
             party.kept = self._kept.get(party.rank, {})

@@ -62,8 +62,8 @@ def matches(
     return {owners[rank]: found for rank, found in results.items() if found is not None}
 
 
-def intersect(engine: Engine, tables: Sequence[Any], on: Names, to: str) -> Any:
-    """The rows of `to` that match, as a data frame at that party."""
+def arguments(tables: Sequence[Any], on: Names, to: str) -> tuple[dict[str, Any], dict[str, Kind]]:
+    """The tables by owner, with the receiver's first; and the kind in which each key is compared."""
     if not all(isinstance(table, Table) and table._origin for table in tables):
         raise UnsupportedError(
             "`intersect` takes tables as `mpc.table` gave them, since each owner works on its own rows in "
@@ -75,8 +75,13 @@ def intersect(engine: Engine, tables: Sequence[Any], on: Names, to: str) -> Any:
         raise UnsupportedError(f"`intersect` needs two owners, and `to` must be one. These are {owners}")
     names = tables[1]._names(tables[0]._names(on, "`on`"), "`on`")
     first, second = (table._rows.columns for table in tables)
-    kinds = {name: required_common(first[name].kind, second[name].kind, name) for name in names}
-    keys: dict[str, Keys] = {}
+    return owned, {name: required_common(first[name].kind, second[name].kind, name) for name in names}
+
+
+def intersect(engine: Engine, tables: Sequence[Any], on: Names, to: str) -> Any:
+    """The rows of `to` that match, as a data frame at that party."""
+    owned, kinds = arguments(tables, on, to)
+    names, keys = list(kinds), dict[str, Keys]()
 
     def prepare(party: str) -> None:
         if party in owned:

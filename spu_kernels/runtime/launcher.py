@@ -6,8 +6,11 @@ The command puts this among the script's own globals, so it lasts as long as the
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from spu_kernels.audit.approval import Approval
+from spu_kernels.audit.reviewing import Review
 from spu_kernels.report.profile import Run
 from spu_kernels.runtime.dry_run import Placeholders
 
@@ -22,6 +25,9 @@ class Launcher:
     is_quiet: bool = False
     observer: Callable[[Run], None] | None = None  # is told of each simulated run
     placeholders: Placeholders | None = None  # for the inputs, if nothing is to be computed
+    review: Review | None = None
+    approval: Approval | None = None
+    record: Path | None = None
     is_taken: bool = False  # whether the script has called `session`
 
 

@@ -21,15 +21,17 @@ from spu_kernels.hlo.primitives import for_revealing
 from spu_kernels.options import Options, whole_number
 from spu_kernels.report.profile import Run
 from spu_kernels.runtime import intersecting, matching, pieces, storage, structure
-from spu_kernels.runtime.calls import placeholder, trace
-from spu_kernels.runtime.dry_run import DryEngine
+from spu_kernels.runtime.calls import Call, placeholder, trace
+from spu_kernels.runtime.dry_run import DryEngine, TableSource
 from spu_kernels.runtime.engine import Engine, Job, digest
 from spu_kernels.runtime.launcher import launcher_of_script
 from spu_kernels.runtime.preprocessing import MAX_RUNS, PreprocessingStore
 from spu_kernels.runtime.revealing import open_values, with_columns, with_frames
 from spu_kernels.runtime.shared import Shared
+from spu_kernels.tables.columns import Rows
 from spu_kernels.tables.declared import Answer, Query
 from spu_kernels.tables.files.request import Request
+from spu_kernels.tables.joining import Join
 from spu_kernels.tables.presorting import Origin
 from spu_kernels.tables.table import Names, Table
 from spu_kernels.tables.tracing.positions import BY_POSITION
@@ -37,7 +39,7 @@ from spu_kernels.tables.tracing.positions import BY_POSITION
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
-def _one_thread(method: _Method) -> _Method:
+def one_thread(method: _Method) -> _Method:
     """Real parties match their calls by order, which two threads would leave to chance."""
 
     @functools.wraps(method)
@@ -60,8 +62,8 @@ def _one_thread(method: _Method) -> _Method:
 class Session:
     """A group of parties that share inputs, compute on them and reveal results.
 
-    Get one from `session`, `simulate` or `connect`, and use it in a `with` block. Every party must call the
-    same methods in the same order.
+    Get one from `session`, `simulate` or `connect`, and use it in a `with` block or `close` it. Every party
+    must call the same methods in the same order.
     """
 
     def __init__(self, engine: Engine, observer: Callable[[Run], None] | None = None) -> None:
@@ -85,6 +87,16 @@ class Session:
                 self._engine.transport.close()
         else:
             self._fail(error)
+
+    def close(self) -> None:
+        """Ends the session, as leaving its `with` block does. It returns once every party has closed."""
+        self.__exit__(None, None, None)
+
+    def __repr__(self) -> str:
+        parties = self._engine.options.parties
+        own = [party for party in parties if self.is_local(party)]
+        role = "simulated" if len(own) == len(parties) else f"as {own[0]!r}"
+        return f"Session({', '.join(map(repr, parties))}; {role})"
 
     @property
     def traffic(self) -> Traffic:
@@ -157,9 +169,10 @@ class Session:
             cells.update(own)
             return Table(rows)
 
-        return Table(self._share(owner, load, None, is_table=True)._rows, origin=Origin(owner, cells))
+        shared = self._share(owner, load, None, table=TableSource(source, request))
+        return Table(shared._rows, origin=Origin(owner, cells))
 
-    @_one_thread
+    @one_thread
     def intersect(self, a: Table, b: Table, on: Names, to: str) -> Any:
         """Shows one owner which of its rows have a key that the other owner has too.
 
@@ -174,29 +187,35 @@ class Session:
         """
         return intersecting.intersect(self._engine, [a, b], on, to)
 
-    @_one_thread
+    def _join(self, sides: Sequence[Rows], plan: Join, work: Callable[[], Rows]) -> Rows:
+        return work()
+
+    @one_thread
     def _match(self, query: Query) -> Answer:
         return matching.match(self._engine, self._preprocessing, query)
 
-    @_one_thread
+    @one_thread
     def _share(
         self,
         owner: str,
         loader: Callable[[], Any],
         like: Any,
         names: Sequence[str] = (),
-        is_table: bool = False,
+        table: TableSource | None = None,
         in_place_of: Sequence[Shared] = (),
+        admit: Callable[[bytes], None] = lambda description: None,
     ) -> Any:
+        """`admit` may refuse the input by its description, which at the owner nobody else has seen yet."""
         engine, rank, inputs = self._engine, self._engine.options.rank(owner), list[Any]()
 
         def load() -> str:
-            data = engine.load(owner, loader, like, is_table) if not names else loader()
+            data = engine.load(owner, loader, like, table) if not names else loader()
             named = list(zip(jax.tree.leaves(data), names or structure.leaf_names(data, f"{owner}'s input")))
             types = [structure.by_column(structure.type_of, *each) for each in named]
             description = structure.describe(data, types, rebuildable=like is None)
             accept = functools.partial(pieces.Input.accept, engine.options)
             inputs.extend(structure.by_column(accept, *each) for each in named if engine.computes)
+            admit(description)
             return description.decode()
 
         try:  # nothing secret has moved yet, so after a refusal the session can go on
@@ -209,6 +228,8 @@ class Session:
             raise
         description = heard[owner].encode()
         tree, types = structure.rebuild(description, like)
+        if not engine.is_local(owner):
+            admit(description)
         names = names or [f"{owner}'s input{path}" for path in json.loads(description)["paths"]]
         header = {"operation": "share", "structure": digest(description)}
         stored = pieces.share(engine, self._preprocessing, header, rank, types, inputs)
@@ -223,7 +244,7 @@ class Session:
         shared = self._share(owner, lambda: jax.tree.leaves(loader()), None, names, in_place_of=leaves)
         return jax.tree.unflatten(tree, shared)
 
-    @_one_thread
+    @one_thread
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Runs a JAX function on shared values.
 
@@ -235,7 +256,10 @@ class Session:
         Returns:
             The function's results, which stay shared.
         """
-        engine, call = self._engine, trace(function, args, kwargs, self._engine.options.ring)
+        return self._run(trace(function, args, kwargs, self._engine.options.ring))
+
+    def _run(self, call: Call) -> Any:
+        engine = self._engine
         operands, types = [x._stored for x in call.operands], call.result_types
         named = engine.identify(operands)
         if run := self._preprocessing.take(call.fingerprint.program, operands):
@@ -251,7 +275,7 @@ class Session:
         results = engine.run(header, job, operands, call.result_sources)
         return jax.tree.unflatten(call.result_tree, map(Shared, types, results))
 
-    @_one_thread
+    @one_thread
     def prepare(self, function: Callable[..., Any], /, *args: Any, runs: int = 1, **kwargs: Any) -> None:
         """Does ahead all the work of later runs that depends on no input, so that they answer sooner.
 
@@ -285,7 +309,7 @@ class Session:
         arguments.append(list(unseen.values()))  # the marks that came with them
         self._preprocessing.add(call.fingerprint.program, header, job, arguments, count)
 
-    @_one_thread
+    @one_thread
     def reveal(self, value: Any, to: str | None = None) -> Any:
         """Opens shared values to one party, or to all.
 
@@ -296,9 +320,16 @@ class Session:
         Returns:
             At a receiver, the pytree with NumPy arrays and pandas data frames. Elsewhere, None.
         """
+        if to is not None:
+            self._engine.options.rank(to)  # a wrong name is refused before a table is shuffled
+        return self._reveal(with_columns(for_revealing(value)), to)
+
+    @one_thread
+    def _reveal(self, value: Any, to: str | None, are_faults: bool = False) -> Any:
+        """Faults are a bit for each error's message."""
         engine = self._engine
         ranks = tuple(map(engine.options.rank, engine.options.parties if to is None else [to]))
-        leaves, tree = jax.tree.flatten(with_columns(for_revealing(value)))
+        leaves, tree = jax.tree.flatten(value)
         values = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Shared)))
         if shown := [x for x in values if x._type.rows]:
             raise UnsupportedError(f"{shown[0]!r} {BY_POSITION}")
@@ -307,11 +338,13 @@ class Session:
         arrays = open_values(engine, values, ranks, header)
         if arrays is None:
             return None
-        return with_frames(
-            jax.tree.unflatten(tree, [arrays[x] if isinstance(x, Shared) else x for x in leaves])
-        )
+        opened = jax.tree.unflatten(tree, [arrays[x] if isinstance(x, Shared) else x for x in leaves])
+        return self._as_frames(opened)
 
-    @_one_thread
+    def _as_frames(self, opened: Any) -> Any:
+        return with_frames(opened)
+
+    @one_thread
     def save(self, value: Any, path: str | os.PathLike[str]) -> None:
         """Keeps shared values for a later session. Each party writes its own shares, and nothing is revealed.
 
@@ -322,7 +355,7 @@ class Session:
         if self._engine.computes:
             storage.save(self._engine, value, Path(path))
 
-    @_one_thread
+    @one_thread
     def load(self, path: str | os.PathLike[str], like: Any = None) -> Any:
         """Returns the shared values that `save` wrote, in this session or an earlier one.
 
@@ -341,12 +374,6 @@ def parse(options: Mapping[str, Any]) -> Options:
     return Options.parse(jax.dtypes.canonicalize_dtype(np.float64) == np.float64, **options)
 
 
-def simulate(**options: Any) -> Session:
-    """Opens a session with every party in this process. Each party holds only its own shares.
-
-    Args:
-        **options: Any of the options in docs/interface.md, such as `numbers`, `protocol` and `memory`.
-    """
-    parsed, launcher = parse(options), launcher_of_script()
-    engine = DryEngine(parsed, launcher.placeholders) if launcher.placeholders else Engine(parsed)
-    return Session(engine, launcher.observer)
+def simulated_engine(options: Options) -> Engine:
+    placeholders = launcher_of_script().placeholders
+    return DryEngine(options, placeholders) if placeholders else Engine(options)

@@ -11,8 +11,12 @@ import numpy as np
 
 from protocols.errors import UnsupportedError, also
 from protocols.runtime import Shape
+from spu_kernels.audit.events import Lineage
 from spu_kernels.compiler.arrays import ArrayType
 from spu_kernels.runtime.engine import Stored, digest
+from spu_kernels.tables.tracing.axes import ONE_ROW
+
+_UNKNOWN = Lineage()
 
 
 class Shared:
@@ -26,6 +30,7 @@ class Shared:
         self._type, self._stored = array_type, stored
         self._origin = origin  # what errors call it
         self._column: Any = None  # of a table, if it is one: that has all the digits
+        self._lineage = _UNKNOWN  # which an audited session keeps
 
     @property
     def shape(self) -> Shape:
@@ -61,10 +66,17 @@ class Shared:
         return Shared(self._type.marks(), marks._replace(hazards=self._stored.hazards), self._origin)
 
     def _in_role(self, role: str) -> "Shared":
-        return Shared(self._type._replace(role=role), self._stored, self._origin)
+        copy = Shared(self._type._replace(role=role), self._stored, self._origin)
+        copy._lineage = self._lineage
+        return copy
 
     def __repr__(self) -> str:
         return f"Shared({self.dtype}{list(self.shape)})"
+
+    def _repr_html_(self) -> str:
+        return (
+            f"<p><b>Secret array</b> <code>{self.dtype}{list(self.shape)}</code>. Reveal it to read it.</p>"
+        )
 
     def __len__(self) -> int:
         if not self.shape:
@@ -100,7 +112,10 @@ class Shared:
 
         stored = cut(self._stored)
         rows = self._type.rows and _axes_after(self.shape, self._type.rows, tuple(parts))
-        return Shared(self._type._replace(shape=shape, rows=rows), stored, f"a part of {self._origin}")
+        result = Shared(self._type._replace(shape=shape, rows=rows), stored, f"a part of {self._origin}")
+        if self._lineage is not _UNKNOWN:
+            result._lineage = _lineage_of_part(self, tuple(parts))
+        return result
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise also(UnsupportedError, TypeError)(
@@ -126,6 +141,17 @@ def _as_index(part: Any) -> Any:
         return part
     array = np.asarray(part)
     return array if array.size or array.dtype == bool else array.astype(int)
+
+
+def _lineage_of_part(whole: Shared, index: tuple[Any, ...]) -> Lineage:
+    flow = whole._lineage.flow
+    marks = frozenset(
+        (label, axis)
+        for label, before in flow.marks
+        for axis in (before != ONE_ROW and _axes_after(whole.shape, (before,), index)) or [ONE_ROW]
+    )
+    texts = [digest(repr(_spelt(x)).encode()) if hasattr(x, "shape") else repr(x) for x in index]
+    return whole._lineage.part(texts, flow._replace(marks=marks))
 
 
 def _spelt(part: Any) -> Any:

@@ -23,6 +23,8 @@ from spu_kernels.runtime.error_bits import Evidence, Hazards
 from spu_kernels.runtime.share_file import ShareFile
 from spu_kernels.runtime.shared import Shared
 
+Admit = Callable[[Any, list[ArrayType]], None]  # is given a structure and the types of its leaves
+
 _NONCE_BYTES = 16
 _NO_SAVE = "-"
 _ENCODINGS = {"ring": (64, 128), "fraction_bits": range(1, 64)}  # all of which a session of floats reads
@@ -46,8 +48,8 @@ def save(engine: Engine, value: Any, folder: Path) -> None:
         _commit(folder, party)
 
 
-def load(engine: Engine, folder: Path, like: Any) -> Any:
-    """Takes the save that every party holds and that at least one has committed."""
+def load(engine: Engine, folder: Path, like: Any, admit: Admit = lambda *_: None) -> Any:
+    """Takes the save that every party holds and that at least one has committed, unless `admit` raises."""
     found: dict[str, dict[str, ShareFile]] = {}
 
     def look(party: str) -> str:
@@ -65,8 +67,16 @@ def load(engine: Engine, folder: Path, like: Any) -> Any:
     committed = {party: saves[0] for party, saves in held.items()}
     for chosen in sorted(set(committed.values()) - {_NO_SAVE}):
         if all(chosen in saves for saves in held.values()):
-            return _join(engine, {party: files[chosen] for party, files in found.items()}, like)
+            return _join(engine, {party: files[chosen] for party, files in found.items()}, like, admit)
     raise _different_saves(committed)
+
+
+def description_in(folder: Path) -> bytes | None:
+    """Of the value that is saved there, from whichever party's file is at hand."""
+    for path in sorted(folder.glob(_committed(folder, "*").name)):
+        with contextlib.suppress(OSError):
+            return json.dumps(ShareFile.parse(path.read_bytes(), str(path)).value.get("structure")).encode()
+    return None
 
 
 def is_saved(folder: Path, party: str) -> bool:
@@ -129,12 +139,13 @@ def _split(engine: Engine, value: Any) -> dict[str, ShareFile]:
     return {party: ShareFile(party, name, _setting(engine), public, own) for party, own in packed.items()}
 
 
-def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any) -> Any:
+def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any, admit: Admit = lambda *_: None) -> Any:
     first = next(iter(files.values()))
     public, is_first_format = first.value, first.version == 1
     settings, parties = engine.settings, engine.options.parties
     former = replace(settings, ring_bits=first.setting["ring"], fraction_bits=first.setting["fraction_bits"])
     tree, types = structure.rebuild(json.dumps(public.get("structure")).encode(), like)
+    admit(tree, types)
     try:
         marked = public.get("undefined", ())
         if not all(type(i) is int and 0 <= i < len(types) and _is_real(types[i]) for i in marked):

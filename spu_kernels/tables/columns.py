@@ -210,11 +210,14 @@ def concatenated(columns: Sequence[Column], kind: Kind) -> Column:
 def roundings(columns: Sequence[Column], kind: Kind, name: str) -> dict[str, Any]:
     """An error's message, and whether it is due, if some of them may not fit in that kind."""
     doubts = [x.any() for x in (each.is_beyond(kind) for each in columns) if x is not None]
-    message = (
+    return {too_many_digits(name): jnp.any(jnp.stack(doubts))} if doubts else {}
+
+
+def too_many_digits(name: str) -> str:
+    return (
         f"column {name!r} is a float in one table, and in another it has more digits than a float holds "
         f"exactly. Declare one type for both, such as types={{{name!r}: 'integer'}}"
     )
-    return {message: jnp.any(jnp.stack(doubts))} if doubts else {}
 
 
 def stacked(parts: Sequence[Rows]) -> tuple[Rows, dict[str, Any]]:

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from protocols.errors import UnsupportedError
-from spu_kernels.tables.columns import Column, Rows, concatenated, roundings, run_ends
-from spu_kernels.tables.kinds import Kind, required_common
+from spu_kernels.tables.columns import Column, Rows, concatenated, roundings, run_ends, too_many_digits
+from spu_kernels.tables.kinds import EXACT, Kind, required_common
 from spu_kernels.tables.primitives import chosen, halves, partitioned, run_totals, shuffled, sorted_by, spread
 
 MAX_ROWS = 1 << 27  # in all. Their 2^53 pairs of 95-bit tags then collide with a chance below 2^-42
@@ -100,10 +100,28 @@ def too_long(most: int) -> str:
     return f"the join has more than max_rows={most} rows: raise that bound"
 
 
+def _not_unique(side: str) -> str:
+    return f"a key is repeated in the {side} table, which `validate` declares to repeat none"
+
+
+def possible_faults(sides: Sequence[Rows], plan: Join) -> list[str]:
+    """All whose bits the join may open, by any route."""
+    kinds = {name: [side.columns[name].kind for side in sides] for name in plan.on}
+    return [
+        *(_not_unique(side) for side, is_unique in zip(("left", "right"), plan.unique) if is_unique),
+        _REPEATED if plan.max_rows is None else too_long(plan.max_rows),
+        *(
+            too_many_digits(name)
+            for name, own in kinds.items()
+            if any(x.is_real for x in own) and any(x.name in EXACT for x in own)
+        ),
+    ]
+
+
 def _false_declarations(is_left: Any, ends: Any, plan: Join) -> dict[str, Any]:
     repeats = {"left": lambda: is_left & ~ends, "right": lambda: ~_next(is_left) & ~ends}
     return {
-        f"a key is repeated in the {side} table, which `validate` declares to repeat none": marks().any()
+        _not_unique(side): marks().any()
         for (side, marks), is_unique in zip(repeats.items(), plan.unique)
         if is_unique
     }

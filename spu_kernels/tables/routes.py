@@ -30,7 +30,11 @@ def unique_sides(validate: str | None) -> tuple[bool, bool]:
 
 
 def joined(sides: Sequence[Rows], origins: Sequence[Origin | None], plan: joining.Join) -> Rows:
-    return checked(*with_faults(sides, origins, plan))
+    def work() -> Rows:
+        return checked(*with_faults(sides, origins, plan))
+
+    session = session_of(sides)
+    return session._join(sides, plan, work) if session else work()
 
 
 def with_faults(

@@ -39,7 +39,7 @@ def run(name: str, body: Callable[..., Any], *operands: Any, arrays: Any = None)
 def checked(rows: Rows, faults: Mapping[str, Any]) -> Rows:
     """Every party learns whether each fault is set. Outside a run, the session goes on after one."""
     session = session_of(rows)
-    for message, fault in (session.reveal(faults) if session and faults else faults).items():
+    for message, fault in (session._reveal(faults, None, True) if session and faults else faults).items():
         if not session:
             rows = required(fault, message, rows)
         elif fault:

@@ -3,6 +3,7 @@
 import contextlib
 import decimal
 import functools
+import html
 import operator
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -98,6 +99,15 @@ class Table:
             f"{name if name.isprintable() else repr(name)}: {kind}" for name, kind in self.types.items()
         )
         return f"Table({listed}; at most {self._rows.count:,} rows)"
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, texts: Any) -> str:
+            return f"<tr>{''.join(f'<{tag}>{_as_html(x)}</{tag}>' for x in texts)}</tr>"
+
+        return (
+            f"<table><caption>Secret table of at most {self._rows.count:,} rows</caption>"
+            f"<thead>{row('th', self.types)}</thead><tbody>{row('td', self.types.values())}</tbody></table>"
+        )
 
     def __contains__(self, name: object) -> bool:
         return name in self._rows.columns
@@ -508,6 +518,11 @@ def with_reals(tree: Any, real: np.dtype) -> Any:
     nodes, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Table | Rows))
     has_tables = any(isinstance(node, Table | Rows) for node in nodes)
     return jax.tree.unflatten(structure, map(retyped, nodes)) if has_tables else tree
+
+
+def _as_html(text: str) -> str:
+    """A notebook would take what lies between dollar signs for a formula, except in code."""
+    return f"<code>{html.escape(text if text.isprintable() else repr(text))}</code>"
 
 
 def _table(other: Any) -> Table:

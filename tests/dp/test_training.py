@@ -19,7 +19,8 @@ def aggregated(transformation):
     return lambda gradients: transformation.update(gradients, transformation.init(None))[0]
 
 
-@pytest.mark.parametrize("numbers", ["float", pytest.param("fixed", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("numbers", ["float", "fixed"])
 def test_without_noise_it_is_optaxs(numbers):
     sizes = np.float32([0, 0.01, 0.1, 1, 10, 300])
     gradients = {"w": grid(0, 6, 3, 2) * sizes[:, None, None], "b": grid(1, 6) * sizes}
@@ -51,7 +52,7 @@ def test_the_noise_has_one_and_a_half_times_the_variance():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("numbers", ["float", "fixed"])
+@pytest.mark.parametrize("numbers", [pytest.param("float", marks=pytest.mark.thorough), "fixed"])
 def test_a_loop_trains_as_optax_does_but_for_its_noise(numbers):
     x = grid(3, 32, 3)
     y = (x @ np.float32([2, -1, 0]) > 0).astype(np.float32)

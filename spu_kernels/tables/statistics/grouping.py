@@ -18,11 +18,12 @@ from spu_kernels.tables.numbers import arithmetic
 from spu_kernels.tables.numbers.arithmetic import Exact
 from spu_kernels.tables.numbers.doubles import Double
 from spu_kernels.tables.numbers.wide import Wide
-from spu_kernels.tables.primitives import partitioned, sorted_by
+from spu_kernels.tables.primitives import partitioned, sorted_by, step
 from spu_kernels.tables.rows import kept
 from spu_kernels.tables.statistics import sums
 from spu_kernels.tables.statistics.sums import Runs, Sums
 
+MIN_SIZE = "min_size="
 _OF_ANY_COLUMN = ("size", "count", "nunique", "min", "max")
 _STATISTICS = (*_OF_ANY_COLUMN, *sums.STATISTICS, "median", "quantile")
 _LEVELS = {"nunique": 0, "min": 0, "median": 0.5, "max": 1}
@@ -81,12 +82,15 @@ def _keys(rows: Rows, by: Sequence[str], ranked: str | None = None) -> list[Any]
 def _in_large_groups(sorts: Sequence[Rows], by: Sequence[str], min_size: int) -> list[Rows]:
     """Sorted rows, as they would be if a filter had dropped the smaller groups before the sort.
 
-    So no statistic is computed of those, and they move no other group from its place.
+    So no statistic is computed of those, and they move no other group from its place. The step's name tells a
+    review the size, and binds a plan to it.
     """
     keyless, *_ = keys = _keys(sorts[0], by)
     count = len(keyless)
     runs = Runs(run_ends(keys), int(min(distinct_keys(sorts[0], by) + 1, count)))
-    stays = runs.spread((runs.total(~keyless) >= min(min_size, count + 1)).astype(np.int32)) > 0
+    least = min(min_size, count + 1)
+    is_large = step(f"{MIN_SIZE}{min_size}", lambda sizes: sizes >= least, runs.total(~keyless))
+    stays = runs.spread(is_large.astype(np.int32)) > 0
     return [partitioned(stays, kept(rows, stays)) for rows in sorts]
 
 
