@@ -36,6 +36,9 @@ nav:
       - docs/large-data.md
       - docs/dask.md
       - docs/deployment.md
+      - docs/review.md
+      - docs/differential-privacy.md
+      - docs/notebooks.md
       - docs/two-party.md
       - docs/migration.md
       - docs/troubleshooting.md
