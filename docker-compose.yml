@@ -1,5 +1,5 @@
-# `docker compose up` trains a model between three parties, and `docker compose up pair-alice pair-bob` between
-# two. See docs/deployment.md.
+# `docker compose up` trains a model between three parties. The profiles two-party and four-party do so between
+# two and four: name their services, as in `docker compose up pair-alice pair-bob`. See docs/deployment.md.
 
 x-party: &party
   build:
@@ -24,6 +24,15 @@ x-pair: &pair
     CLUSTER: two-party.toml
     PARTIES: alice bob
   networks: [pair]
+
+x-four: &four
+  <<: *party
+  profiles: [four-party]
+  environment:
+    <<: *settings
+    CLUSTER: four-party.toml
+    PARTIES: alice bob carol dave
+  networks: [four]
 
 services:
   alice:
@@ -68,11 +77,51 @@ services:
       - ./examples/data/claims.csv:/data/claims.csv:ro
       - pair-alice-certificate:/certificates/alice:ro
       - pair-bob-certificate:/certificates/bob
+  four-alice:
+    <<: *four
+    command: sh start.sh alice --epochs ${EPOCHS:-20}
+    volumes:
+      - four-alice-private:/private
+      - ./examples/data/customers.csv:/data/customers.csv:ro
+      - four-alice-certificate:/certificates/alice
+      - four-bob-certificate:/certificates/bob:ro
+      - four-carol-certificate:/certificates/carol:ro
+      - four-dave-certificate:/certificates/dave:ro
+  four-bob:
+    <<: *four
+    command: sh start.sh bob --epochs ${EPOCHS:-20}
+    volumes:
+      - four-bob-private:/private
+      - ./examples/data/claims.csv:/data/claims.csv:ro
+      - four-alice-certificate:/certificates/alice:ro
+      - four-bob-certificate:/certificates/bob
+      - four-carol-certificate:/certificates/carol:ro
+      - four-dave-certificate:/certificates/dave:ro
+  four-carol:
+    <<: *four
+    command: sh start.sh carol --epochs ${EPOCHS:-20}
+    volumes:
+      - four-carol-private:/private
+      - four-alice-certificate:/certificates/alice:ro
+      - four-bob-certificate:/certificates/bob:ro
+      - four-carol-certificate:/certificates/carol
+      - four-dave-certificate:/certificates/dave:ro
+  four-dave:
+    <<: *four
+    command: sh start.sh dave --epochs ${EPOCHS:-20}
+    volumes:
+      - four-dave-private:/private
+      - four-alice-certificate:/certificates/alice:ro
+      - four-bob-certificate:/certificates/bob:ro
+      - four-carol-certificate:/certificates/carol:ro
+      - four-dave-certificate:/certificates/dave
 
 networks:
   parties:
     internal: true
   pair:
+    internal: true
+  four:
     internal: true
 
 volumes:
@@ -86,3 +135,11 @@ volumes:
   pair-bob-private:
   pair-alice-certificate:
   pair-bob-certificate:
+  four-alice-private:
+  four-bob-private:
+  four-carol-private:
+  four-dave-private:
+  four-alice-certificate:
+  four-bob-certificate:
+  four-carol-certificate:
+  four-dave-certificate:

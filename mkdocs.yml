@@ -40,6 +40,7 @@ nav:
       - docs/differential-privacy.md
       - docs/notebooks.md
       - docs/two-party.md
+      - docs/four-party.md
       - docs/migration.md
       - docs/troubleshooting.md
   - Reference:

@@ -13,7 +13,7 @@ COPY . /source
 # the modules and the arithmetic that they use once, and not in every container.
 RUN useradd --uid 10001 --create-home party \
     && install -d -o party -m 700 /private /data /shares \
-    && install -d -o party /certificates/alice /certificates/bob /certificates/carol \
+    && install -d -o party /certificates/alice /certificates/bob /certificates/carol /certificates/dave \
     && install -m 644 /source/deploy/*.toml /source/deploy/*.sh /source/examples/*.py . \
     && python3 -m venv /opt/venv \
     && pip install --no-cache-dir --no-compile --find-links /source/deploy/wheels "/source[demo,dask]" \

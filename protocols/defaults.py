@@ -6,7 +6,7 @@ A default is the textbook circuit, written on the core. A protocol overrides tho
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class Polynomials(NamedTuple):
 
 class Protocol(Circuits[S]):
     reservations: Reservations[S] | None = None  # if a ready secret has a part that depends on no input
+    stored_shape: ClassVar[Shape] = ()  # of what a party stores for each element
 
     @property
     def costs(self) -> Costs:
@@ -159,10 +160,13 @@ class Protocol(Circuits[S]):
 
     # Ranges
 
+    def fingerprint_key(self, rows: int) -> Tensor:
+        return draw_key(self.graph, rows)
+
     def fingerprint(self, bits: S) -> S:
         """[row, fingerprints.BITS]: zero if that row of the bits is, and otherwise almost surely not."""
         shape, first = (bits.shape[0], fingerprints.BITS), len(self.graph.tensors)
-        result = self.linear(fingerprints.of_bits, shape, [bits], [draw_key(self.graph, shape[0])])
+        result = self.linear(fingerprints.of_bits, shape, [bits], [self.fingerprint_key(shape[0])])
         parts = [x for x in self.graph.tensors[first:] if x.shape == shape]
         for part in parts:
             self.graph.hasten(part, max(x.time for x in parts))
@@ -314,6 +318,13 @@ class Protocol(Circuits[S]):
 
     def from_parts(self, ring: Ring, parts: Sequence[Tensor]) -> S:
         return self.from_additive_shares(ring, parts[0])
+
+    def stored_shares(self, x: S) -> Tensor:
+        """What each party may write to a file. One party's array is uniform."""
+        return self.additive_shares(x)
+
+    def from_stored_shares(self, ring: Ring, stored: Tensor) -> S:
+        return self.from_additive_shares(ring, stored)
 
     def reconstruct(self, ring: Ring, parts: Sequence[Sequence[Any]]) -> np.ndarray:
         """The array behind every party's parts, by rank. Only a simulation's observer has them all."""

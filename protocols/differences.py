@@ -21,6 +21,7 @@ from protocols.ring import BIT, RING128, IntegerRing, Ring
 from protocols.runtime import Data, Shape
 
 Words = tuple[Data, Data]  # m and r
+_WIDEST_AND = 64  # inputs of one circuit
 
 
 class Differences(Protocol[S]):
@@ -100,6 +101,19 @@ class Differences(Protocol[S]):
         words = self._words(x, width)
         circuit = comparators.equality(width, self._tree(words[1], width, x.size))
         return self._at(self._compare(circuit, words, range(width)), 0)
+
+    def all(self, bits: S) -> S:
+        count, *rest = bits.shape
+        if count <= 2:
+            return super().all(bits)
+        groups = -(-count // _WIDEST_AND)
+        width = -(-count // groups)
+        # A bit that appears twice changes no AND.
+        members = np.minimum(np.arange(width * groups), count - 1).reshape(width, groups)
+        grouped = self.move(lambda a: a[members], (width, groups, *rest), [bits])
+        known, mask = (bit_planes(self.graph, each) for each in self._words(grouped))
+        circuit = comparators.equality(width, self._tree(mask, width, grouped.size // width))
+        return self.all(self._at(self._evaluate(circuit, known, mask, (groups, *rest)), 0))
 
     def bits(self, x: S, width: int) -> S:
         words = self._words(x, width)

@@ -1,7 +1,7 @@
 """Everything that can go wrong, in the terms that users see."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 
@@ -25,6 +25,32 @@ class PrecisionError(RangeError):
 
 class PartyError(Error):
     """Another party failed, vanished or disagrees."""
+
+
+class CheatingError(PartyError):
+    """Some party has departed from the protocol. The session has ended, and nothing false was used."""
+
+
+DEPARTED = "a party has departed from the protocol"
+
+
+def party_error(reason: str) -> PartyError:
+    """Of the class that its reason shows, which may have been passed on by other parties."""
+    return (CheatingError if DEPARTED in reason else PartyError)(reason)
+
+
+class Mismatch(CheatingError):
+    """What one party has differs from what others have vouched for. It knows the parties by rank alone."""
+
+    def __init__(self, finder: int, suspects: Sequence[int]) -> None:
+        self._finder, self._suspects = finder, suspects
+        super().__init__(DEPARTED)
+
+    def named(self, parties: Sequence[str]) -> CheatingError:
+        suspects = " and ".join(parties[rank] for rank in self._suspects)
+        return CheatingError(
+            f"{DEPARTED}: {parties[self._finder]} found that {suspects} disagree about a share"
+        )
 
 
 class ConfigError(Error):

@@ -34,6 +34,7 @@ class Roles(NamedTuple):
     fewest: int
     has_helper: bool  # one of them must collude with no other
     most: int | None = None
+    may_cheat: bool = False  # any one of them, so that nothing is taken on one party's word
 
 
 class Core(ABC, Generic[S]):

@@ -64,10 +64,15 @@ def draw_part(
     graph: Graph, ring: IntegerRing, noise: Noise, shape: Shape, party: int, share: Fraction
 ) -> Tensor:
     """From a seed that this party alone has."""
+    return expand_part(graph, ring, noise, shape, graph.draw(RING128, (1,), group_of(party)), share)
 
+
+def expand_part(
+    graph: Graph, ring: IntegerRing, noise: Noise, shape: Shape, seed: Tensor, share: Fraction
+) -> Tensor:
     def expand(seed: np.ndarray) -> np.ndarray:
         return ring.from_integers(noise.part(seed.tobytes(), math.prod(shape), share).reshape(shape))
 
-    part = graph.local(expand, shape, graph.draw(RING128, (1,), group_of(party)))
+    part = graph.local(expand, shape, seed)
     part.extra_seconds = _SAMPLE_SECONDS * part.size
     return part

@@ -4,6 +4,7 @@ Take x = m - r, add 2^k to m, and drop the low k + 1 bits of both. If |x| < 2^k,
 is left of m, or one less; and its own lowest bit says which. This is ours.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -48,6 +49,12 @@ class RangeTest(NamedTuple):
         np.minimum(exponents[1:] + _OVERLAP, self.width, out=ends[:-1])
         return ends - exponents - 1
 
+    @property
+    def most_lengths(self) -> list[int]:
+        if isinstance(self.exponents, np.ndarray):
+            return list(self.lengths(self.exponents).max(1))
+        return [self.width] * self.spread[0]
+
 
 def draw_key(graph: Graph, rows: int) -> Tensor:
     """For the fingerprints of so many rows. Every party has it: it hides nothing."""
@@ -91,3 +98,46 @@ class Batch:
         ):
             found.add(self._ring._view(words), exponents, lengths, role, own)
         return found.bits
+
+    # Without a helper, each element's step must be multiplied by its choice
+
+    @functools.cached_property
+    def _classes(self) -> dict[int, list[slice]]:
+        """The places of the steps, by how many of their bits count."""
+        classes: dict[int, list[slice]] = {}
+        for i, test in enumerate(self._tests):
+            for t, length in enumerate(test.most_lengths):
+                start, width = self.span(i).start + t * test.x.size, int(-(-(length - 1) // 8)) * 8
+                classes.setdefault(min(max(width, 8), 64), []).append(slice(start, start + test.x.size))
+        return classes
+
+    def _steps(self, *arrays: np.ndarray) -> np.ndarray:
+        flat = np.empty(self.size, np.uint64)
+        for m, exponents, _, own in self.each(flat, arrays):
+            own[...] = fingerprints.steps(self._ring, m, exponents) >> np.uint64(1)  # the lowest bit is set
+        return flat
+
+    def factors(self, graph: Graph, ms: Sequence[Data], rs: Sequence[Data]) -> Iterator[tuple[int, Any, Any]]:
+        """For each width, the steps of that width and their choices."""
+        flat = [graph.local(f, (self.size,), *each) for f, each in ((self._steps, ms), (self.choices, rs))]
+        for width, spans in self._classes.items():
+            shape = (sum(span.stop - span.start for span in spans),)
+            steps, choices = (graph.local(functools.partial(_joined, spans), shape, each) for each in flat)
+            yield width, steps, choices
+
+    def of_products(self, key: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        """One party's share, from its share of those products, and then the exponents."""
+        flat, found = np.empty(self.size, np.uint64), fingerprints.Fingerprints(key)
+        for spans, product in zip(self._classes.values(), arrays):
+            done = 0
+            for span in spans:
+                own = flat[span]
+                np.left_shift(product[done : done + len(own)], np.uint64(1), own)
+                done += len(own)
+        for i, (test, exponents) in enumerate(zip(self._tests, arrays[len(self._classes) :])):
+            found.add_words(flat[self.span(i)].reshape(test.spread), test.lengths(exponents))
+        return found.bits
+
+
+def _joined(spans: Sequence[slice], flat: np.ndarray) -> np.ndarray:
+    return np.concatenate([flat[span] for span in spans])

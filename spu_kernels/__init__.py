@@ -3,6 +3,7 @@
 from protocols.costs import Network
 from protocols.errors import (
     ApprovalError,
+    CheatingError,
     ConfigError,
     Error,
     PartyError,
@@ -24,6 +25,7 @@ from spu_kernels.tables.cells import where
 
 __all__ = [
     "ApprovalError",
+    "CheatingError",
     "ConfigError",
     "Error",
     "Network",

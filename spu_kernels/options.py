@@ -13,6 +13,8 @@ from protocols.ring.threads import usable_cores
 from spu_kernels.machine import default_memory
 
 _DEFAULT_FRACTION_BITS = {64: 18, 128: 26}
+_NAMES = "alice", "bob", "carol", "dave"
+COUNTS = {2: "two", 3: "three", 4: "four"}
 _MIN_FRACTION_BITS = 8
 _MAX_THREADS = 4096
 _MIN_MEMORY, _MAX_MEMORY = 1 << 20, 1 << 60
@@ -48,18 +50,24 @@ class Options:
 
         protocol = _one_of("protocol", given.get("protocol", "masked"), list(PROTOCOLS))
         roles = PROTOCOLS[protocol].roles
-        parties = given.get("parties", ("alice", "bob", "carol")[: roles.most])
+        parties = given.get("parties", _NAMES[: roles.most or 3])
         are_names = isinstance(parties, list | tuple) and all(isinstance(x, str) and x for x in parties)
         if not are_names or not roles.fewest <= len(set(parties)) == len(parties) <= (
             roles.most or len(parties)
         ):
-            count = ("two" if roles.fewest == 2 else "three") + " or more" * (roles.most is None)
+            count = COUNTS[roles.fewest] + " or more" * (roles.most is None)
             advice = '. For two and no helper, use protocol="two_party"' * (
                 are_names and len(set(parties)) == 2 < roles.fewest
             )
             raise ConfigError(f"parties must be {count} different names, not {parties!r}{advice}")
-        if protocol == "two_party" and "helper" in given:
-            raise ConfigError('protocol="two_party" has no helper')
+        if protocol in ("two_party", "four_party") and "helper" in given:
+            raise ConfigError(f'protocol="{protocol}" has no helper')
+        guard = _one_of("guard", given.get("guard", True), [False, True, "spu"])
+        if roles.may_cheat and not guard:
+            raise ConfigError(
+                f'protocol="{protocol}" needs the guard: a cheater could choose an input that overflows, and '
+                "read secrets from the result"
+            )
         helper = _one_of("helper", given.get("helper", parties[-1]), parties)
         numbers = given.get("numbers", "fixed" if "fraction_bits" in given else "float")
         numbers = _one_of("numbers", numbers, ["float", "fixed"])
@@ -75,11 +83,11 @@ class Options:
             protocol,
             ring,
             whole_number("fraction_bits", fraction_bits, _MIN_FRACTION_BITS, ring // 2 - 6),
-            _one_of("exact_truncation", given.get("exact_truncation", False), [False, True]),
+            _one_of("exact_truncation", given.get("exact_truncation", roles.may_cheat), [False, True]),
             None if steps is None else whole_number("max_loop_steps", steps, 0, 2**31 - 1),
             network if isinstance(network, Network) else NETWORKS[_one_of("network", network, [*NETWORKS])],
             _one_of("check", given.get("check", True), [False, True]),
-            _one_of("guard", given.get("guard", True), [False, True, "spu"]),
+            guard,
             numbers,
             whole_number("threads", given.get("threads", usable_cores()), 1, _MAX_THREADS),
             memory,

@@ -15,9 +15,9 @@ CONFIGURATIONS = {
 
 def every_protocol(test):
     """Its first case runs under each configuration. Its others do so only in `make test-thorough`."""
-    return pytest.mark.every_protocol(
-        pytest.mark.parametrize("options", CONFIGURATIONS.values(), ids=CONFIGURATIONS)(test)
-    )
+    cases = [pytest.param(options, id=name) for name, options in CONFIGURATIONS.items()]
+    cases.append(pytest.param({"protocol": "four_party"}, id="four_party", marks=pytest.mark.thorough))
+    return pytest.mark.every_protocol(pytest.mark.parametrize("options", cases)(test))
 
 
 def grid(seed, *shape, scale=1.0, step=2.0**-10):

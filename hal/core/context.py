@@ -49,6 +49,11 @@ class Settings:
     def ring(self) -> IntegerRing:
         return INTEGER_RINGS[self.ring_bits]
 
+    @property
+    def may_cheat(self) -> bool:
+        """Whether one party may, so that no owner is trusted to encode or arrange its own input."""
+        return PROTOCOLS[self.protocol].roles.may_cheat
+
     def holds(self, form: Format) -> bool:
         """Whether the ring is wide enough for floats of that format."""
         return form.places <= PLACES[self.ring_bits]

@@ -49,8 +49,15 @@ class Format(NamedTuple):
         exponent = np.select([zero, infinite, nan], special, exponent - 1).astype(np.int32)
         return [np.asarray(x) for x in (significand, exponent, np.signbit(array) & ~nan, zero, infinite, nan)]
 
-    def from_pattern(self, pattern: np.ndarray) -> np.ndarray:
+    def pattern(self, array: np.ndarray) -> np.ndarray:
         """The sign, the biased exponent and the fraction, laid out as in IEEE 754."""
+        significand, exponent, negative, zero, _, nan = self.fields(array)
+        fraction = np.ldexp(np.abs(significand) - ~zero + nan / 2, self.places).astype(np.uint64)
+        biased = (exponent - nan - self.lowest + 1).astype(np.uint64)
+        sign = negative.astype(np.uint64) << np.uint64(self.width - 1)
+        return np.asarray(sign | biased << np.uint64(self.places) | fraction)
+
+    def from_pattern(self, pattern: np.ndarray) -> np.ndarray:
         word = np.asarray(pattern).astype(np.uint64)
         fraction = (word & np.uint64((1 << self.places) - 1)).astype(np.float64)
         biased = (word >> np.uint64(self.places)).astype(np.int64) % (1 << self.exponent_bits)

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from hal.core import (
     REAL,
     Context,
     Settings,
+    Value,
     decode,
     encode,
     ring_constant,
@@ -55,8 +55,15 @@ def encoded(settings: Settings, layout: Layout, array: np.ndarray, what: str) ->
         return [encode(settings, array, what)]
     if not settings.holds(layout.format):
         raise UnsupportedError(f"{what}: {TOO_WIDE}")
+    if settings.may_cheat:
+        return [settings.ring.from_integers(layout.format.pattern(array))]
     significand, *others = layout.format.fields(array)
     return [settings.ring.encode(significand, layout.scale), *(encode(settings, x, what) for x in others)]
+
+
+def input_arrays(settings: Settings, layout: Layout) -> int:
+    """How many `encoded` gives."""
+    return 1 if settings.may_cheat else len(layout.fields())
 
 
 @_cached
@@ -65,11 +72,32 @@ def sharing(settings: Settings, layouts: Layouts, owner: int) -> Compiled:
     routine = Routine(settings, [])
     protocol = routine.context.protocol
 
-    def parts(field: Layout) -> list[Tensor]:
+    def shared(field: Layout) -> Secret:
         array = routine.array(field.shape, frozenset({owner}))
-        return protocol.parts(protocol.share(ring_of(settings, field.dtype), array, owner), ready=True)
+        return protocol.share(ring_of(settings, field.dtype), array, owner)
 
-    return routine.finish_with([list(chain(*map(parts, layout.fields()))) for layout in layouts], layouts)
+    def parts(layout: Layout) -> list[Tensor]:
+        if settings.may_cheat:
+            return export(
+                _well_formed(routine.context, shared(layout), layout), layout._replace(observed=False)
+            )
+        return [part for field in layout.fields() for part in protocol.parts(shared(field), ready=True)]
+
+    return routine.finish_with(list(map(parts, layouts)), layouts)
+
+
+def _well_formed(context: Context, word: Secret, layout: Layout) -> Value:
+    """A legal value, whatever the owner has shared. One that it has encoded rightly stays as it is."""
+    protocol, anything = context.protocol, ring_bounds(context.settings)
+    if layout.format:
+        return unpacked(secret(context, word, np.dtype(np.uint64), bounds=anything), layout.format)
+    if layout.dtype != REAL:
+        return wrap(secret(context, word, layout.dtype, bounds=anything))
+    low, high = layout.bounds
+    signs = protocol.signs(word, [context.ring.constant(end) for end in (low, high + 1)], context.ring.bits)
+    is_below = secret(context, signs, BOOL)
+    is_within = protocol.convert((is_below[1] & ~is_below[0]).data)
+    return secret(context, protocol.multiply(is_within, word), REAL, layout.scale)
 
 
 class Saved(NamedTuple):
@@ -87,15 +115,15 @@ class Saved(NamedTuple):
 
 @_cached
 def joining(settings: Settings, saved: Saved, layouts: Layouts) -> Compiled:
-    """Takes additive shares of `saved` values, one at each party. The results have no shadows yet.
+    """Takes each party's stored shares of `saved` values. The results have no shadows yet.
 
     Shares that were saved in another ring come as their low words, and add up modulo 2^64 only.
     """
     routine = Routine(replace(settings, fraction_bits=saved.settings.fraction_bits), [])
     context, results = routine.context, []
     for own, layout in zip(saved.layouts, layouts):
-        array = routine.array(own.shape, frozenset(context.graph.parties))
-        data = context.protocol.from_additive_shares(ring_of(settings, own.dtype), array)
+        array = routine.array((*context.protocol.stored_shape, *own.shape), frozenset(context.graph.parties))
+        data = context.protocol.from_stored_shares(ring_of(settings, own.dtype), array)
         if saved.settings.ring_bits < settings.ring_bits and own.dtype != BOOL:
             word = own.dtype if own.dtype != REAL else np.dtype(np.int64)
             data = wrap(secret(context, data, word, bounds=ring_bounds(settings))).data
@@ -166,7 +194,7 @@ def bits_layout(count: int) -> Layout:
 
 @_cached
 def splitting(settings: Settings, layouts: Layouts, bits: tuple[int | None, ...] = ()) -> Compiled:
-    """Gives each party a fresh additive share of each value, encoded as an input is.
+    """Gives each party fresh shares to store of each value, encoded as an input is.
 
     With `bits`, the last value is an array of error bits, and each other one may have a place in it.
     """
@@ -179,7 +207,7 @@ def splitting(settings: Settings, layouts: Layouts, bits: tuple[int | None, ...]
         words[i] = (
             words[i] if place is None else to_secret(withheld(words[i], words[-1][place]), words[i].scale)
         )
-    return routine.finish_with([[routine.context.protocol.additive_shares(x.data)] for x in words], layouts)
+    return routine.finish_with([[routine.context.protocol.stored_shares(x.data)] for x in words], layouts)
 
 
 @_cached

@@ -121,9 +121,9 @@ class Layout(NamedTuple):
         return [own, exponent, *[own._replace(dtype=BOOL, scale=0, bounds=(0, 1))] * 4]
 
     def share_bytes(self, settings: Settings) -> int:
-        """What a computing party holds of it: two arrays for each field."""
+        """What a computing party holds of it: two arrays for each field, or three among four parties."""
         element = sum(1 if field.dtype == BOOL else settings.ring_bits // 8 for field in self.fields())
-        return (1 + self.is_secret) * element * math.prod(self.shape)
+        return (1 + self.is_secret * (1 + settings.may_cheat)) * element * math.prod(self.shape)
 
     def may_lose_digits(self, settings: Settings) -> bool:
         """Whether fixed point is likely to have had a part in it."""

@@ -3,7 +3,7 @@
 from protocols.runtime.collector import collect_if_due, collector_paused
 from protocols.runtime.executor import Material, Program
 from protocols.runtime.graph import (
-    Block, Data, Graph, Local, Parameter, Send, Shape, Source, Tensor, compact, group_of, time_of,
+    Block, Data, Graph, Local, Parameter, Purpose, Send, Shape, Source, Tensor, compact, group_of, time_of,
 )  # fmt: skip
 from protocols.runtime.overlap import alternate_rounds, alternately, side_by_side
 from protocols.runtime.parameters import Parameters

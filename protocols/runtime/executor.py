@@ -273,7 +273,7 @@ class _Part:
         for send in step.sends:
             if send.sender == self._rank:
                 turn.outgoing[send.receiver].append(self._register(send.operands[0]))
-                turn.reveals |= send.purpose == "reveal"
+                turn.reveals |= send.purpose in ("reveal", "coin")
             elif send.receiver == self._rank:
                 start = filled[send.sender]
                 filled[send.sender] += send.size

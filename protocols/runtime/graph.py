@@ -20,8 +20,9 @@ from protocols.runtime.streams import Group
 from protocols.runtime.transport import Conversation
 
 Shape = tuple[int, ...]
-# Preprocessing depends on no input, whoever sends it: only on randomness and on public values.
-Purpose = Literal["input", "preprocessing", "opening", "reveal"]
+# Preprocessing depends on no input, whoever sends it: only on randomness and on public values. A coin
+# depends on none either, but like a reveal it must not leave before every party has begun the operation.
+Purpose = Literal["input", "preprocessing", "coin", "opening", "reveal"]
 
 # Time counts rounds. A block runs for an unknown number of them, so what follows it starts a new stage.
 # In a prepared program, all that depends on no input lies in the stage before time 0.
@@ -277,15 +278,23 @@ class Graph:
         shape = payload.shape
         if not math.prod(shape):
             return self.at(receiver, ring.zeros(shape))
-        packed_shape = (ring.packed_size(math.prod(shape), width),)
-        packed = self.local(ring.pack, packed_shape, self.at(sender, payload), width)
-        message = Send(self, packed_shape, group_of(receiver), (packed,))
+        message = self.post(self.packed(ring, self.at(sender, payload), width), sender, receiver, purpose)
+        message.payload, message.width = payload, width
+        return self.local(ring.unpack, shape, message, shape, width)
+
+    def packed(self, ring: Ring, payload: Tensor, width: int) -> Tensor:
+        packed = self.local(ring.pack, (ring.packed_size(payload.size, width),), payload, width)
+        packed.element_bytes = 1
+        return packed
+
+    def post(self, packed: Tensor, sender: int, receiver: int, purpose: Purpose) -> Send:
+        """The receiver's copy of some bytes of the sender's."""
+        message = Send(self, packed.shape, group_of(receiver), (packed,))
         earliest = {"preprocessing": self.offline_start, "reveal": self._checked_by}.get(purpose, 0)
         message.time = max(message.time, earliest) + 1
         message.sender, message.receiver, message.purpose = sender, receiver, purpose
-        message.payload, message.width = payload, width
-        packed.element_bytes = message.element_bytes = 1
-        return self.local(ring.unpack, shape, message, shape, width)
+        message.element_bytes = 1
+        return message
 
     def publish(self, tensor: Tensor) -> Tensor:
         """Marks a tensor that is the same at every party as public, so that the observer has it too."""

@@ -80,7 +80,7 @@ def schedule(graph: Graph, results: Sequence[Any]) -> list[Step]:
             for party, time in due.items():
                 need(tensor.parts[party], party, time, tensor)
         elif isinstance(tensor, Send):
-            is_late = tensor.purpose == "preprocessing"
+            is_late = tensor.purpose in ("preprocessing", "coin")
             departure = (math.ceil(due[tensor.receiver]) if is_late else tensor.time) - 1
             if is_late and (since_block := departure % STAGE) < STAGE // 2:
                 departure -= max(0, min(graph.lead, since_block + 1 - tensor.time))

@@ -5,6 +5,7 @@ yields an `Exchange` for each round and is sent the frames that arrived. It does
 itself, so the simulator and gRPC drive the same code.
 """
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -111,6 +112,7 @@ class Transport(ABC):
     local: tuple[int, ...]  # their ranks
     traffic: Traffic
     timeout: float | None = None  # the seconds after which a silent party counts as dead
+    may_cheat = False  # whether a party may, and so tell each peer another note
 
     @abstractmethod
     def execute(
@@ -128,3 +130,8 @@ class Transport(ABC):
     @abstractmethod
     def close(self, failure: str | None = None) -> None:
         """Ends the session. `failure`, which must hold no secret, tells the peers why."""
+
+    def _count_notes(self, notes: Sequence[bytes]) -> None:
+        """With the hash of them all that each party echoes, if one may cheat."""
+        size = sum(map(len, notes)) + self.may_cheat * len(notes) * hashlib.sha256().digest_size
+        self.traffic += Traffic(1 + self.may_cheat, size * (len(notes) - 1))

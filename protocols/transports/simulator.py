@@ -30,7 +30,8 @@ _EFFORT_FOR_THREADS = 1 << 20
 class Simulator(Transport):
     """With `observed`, one more rank follows the parties: the observer that checks their numbers."""
 
-    def __init__(self, party_count: int, observed: bool) -> None:
+    def __init__(self, party_count: int, observed: bool, may_cheat: bool = False) -> None:
+        self.may_cheat = may_cheat
         self._parties = range(party_count)
         self._groups = key_groups(party_count)
         self.local = tuple(range(party_count + observed))
@@ -72,7 +73,7 @@ class Simulator(Transport):
 
     def announce(self, header: OperationHeader, notes: Mapping[int, bytes]) -> list[bytes]:
         heard = [notes[rank] for rank in self._parties]
-        self.traffic += Traffic(1, sum(map(len, heard)) * (len(heard) - 1))
+        self._count_notes(heard)
         return heard
 
     def close(self, failure: str | None = None) -> None:

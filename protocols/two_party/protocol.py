@@ -9,7 +9,7 @@ import numpy as np
 
 from protocols.boolean import comparators
 from protocols.boolean.circuit import Circuit
-from protocols.boolean.planes import as_bits, bit_planes
+from protocols.boolean.planes import as_bits
 from protocols.costs import Cost, Costs, Network, price
 from protocols.defaults import Fraction, Polynomials, Shuffle
 from protocols.differences import Differences, Words
@@ -23,7 +23,6 @@ from protocols.two_party.products import Products
 from protocols.two_party.selection import Selection
 
 _TRANSFER_ROUNDS = 2  # before the first silent transfer is ready
-_WIDEST_AND = 64  # inputs of one circuit
 _PRODUCT_WORDS, _SELECTION_WORDS = 64, 3  # what one of each sends, where there are few
 
 
@@ -183,19 +182,6 @@ class TwoParty(Differences[Shares]):
 
     def excess_time(self, x: Shares, width: int) -> int:
         return max(time_of(x.data), 0 if self.graph.is_ahead() else _TRANSFER_ROUNDS) + 1
-
-    def all(self, bits: Shares) -> Shares:
-        count, *rest = bits.shape
-        if count <= 2:
-            return super().all(bits)
-        groups = -(-count // _WIDEST_AND)
-        width = -(-count // groups)
-        # A bit that appears twice changes no AND.
-        members = np.minimum(np.arange(width * groups), count - 1).reshape(width, groups)
-        grouped = self.move(lambda a: a[members], (width, groups, *rest), [bits])
-        known, mask = (bit_planes(self.graph, each) for each in self._words(grouped))
-        circuit = comparators.equality(width, self._tree(mask, width, grouped.size // width))
-        return self.all(self._at(self._evaluate(circuit, known, mask, (groups, *rest)), 0))
 
     def contract(self, x: Shares, y: Shares) -> Shares:
         ring, shape = self.ring, self.ring.matmul_shape(x.shape, y.shape)

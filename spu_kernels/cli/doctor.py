@@ -44,6 +44,7 @@ def doctor(arguments: argparse.Namespace) -> None:
     path = arguments.file or arguments.cluster or Path("cluster.toml")
     cluster = read_cluster(path)
     helper = f"{cluster.helper} as the helper" if cluster.helper else "no helper"
+    helper += ". Any one of them may cheat" * (cluster.protocol == "four_party")
     print(f"{path} is in order: {len(cluster.members)} parties, with {helper}")
     for member in cluster.members:
         print(f"  {member.name} at {member.address}, until {member.certificate.not_valid_after_utc:%Y-%m-%d}")

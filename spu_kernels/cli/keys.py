@@ -17,7 +17,7 @@ def register(commands: Any) -> None:
     parser.add_argument("parties", metavar="NAME=HOST:PORT", nargs="+")
     parser.add_argument("--helper", metavar="NAME", help="default: the last party")
     parser.add_argument(
-        "--protocol", choices=REAL_PROTOCOLS, default="masked", help="two_party has no helper"
+        "--protocol", choices=REAL_PROTOCOLS, default="masked", help="only masked has a helper"
     )
     parser.set_defaults(command=init)
 

@@ -55,7 +55,7 @@ def add_roster_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--parties", metavar="A,B,C", help="without --cluster; default: alice,bob,carol")
     parser.add_argument("--helper", metavar="NAME", help="without --cluster; default: the last party")
     parser.add_argument(
-        "--protocol", choices=REAL_PROTOCOLS, help="without --cluster; two_party has no helper"
+        "--protocol", choices=REAL_PROTOCOLS, help="without --cluster; only masked has a helper"
     )
 
 

@@ -37,7 +37,7 @@ class ArrayType(NamedTuple):
 
     def is_kept(self, settings: hal.Settings) -> bool:
         """Whether the owner of such an input keeps a copy, to align it for matrix products."""
-        return settings.floating and self.dtype == np.float32
+        return settings.floating and self.dtype == np.float32 and not settings.may_cheat
 
 
 def is_key(dtype: Any) -> bool:

@@ -30,6 +30,7 @@ class Workers:
     ) -> None:
         if mpc._engine.permitted is not None:
             raise UnsupportedError("`sk.dask.Workers` cannot be reviewed, approved or recorded")
+        mpc._engine.require_trust("`sk.dask`", "The `memory` option runs large arrays in tiles")
         self._session, self._runner = mpc, Runner(mpc, client, folder)
 
     def __enter__(self) -> "Workers":

@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from protocols.errors import ConfigError
+from protocols.registry import PROTOCOLS
 from protocols.transports.rpc import identity
 from protocols.transports.rpc.identity import Member
+from spu_kernels.options import COUNTS
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -25,15 +27,14 @@ else:
 _ADDRESS = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\]):(?P<port>[0-9]{1,5})", re.ASCII)
 _NAME = re.compile(r"\w[\w .-]*")
 _NAME_BYTES = 64  # the most that a certificate's common name holds
-_NO_HELPER = 'the protocol "two_party" has no `helper`: leave out one or the other'
-REAL_PROTOCOLS = "masked", "two_party"
+REAL_PROTOCOLS = "masked", "two_party", "four_party"
 
 
 @dataclass(frozen=True)
 class Cluster:
     """`members` are in order of rank. `keys` holds the PEM private keys that this process may use.
 
-    Without a `helper`, two members run the two-party protocol.
+    Without a `helper`, two members run the two-party protocol, and four the four-party one.
     """
 
     members: tuple[Member, ...]
@@ -73,7 +74,9 @@ class Cluster:
 
     @property
     def protocol(self) -> str:
-        return "two_party" if self.helper is None else "masked"
+        if self.helper is None:
+            return "four_party" if len(self.members) == 4 else "two_party"
+        return "masked"
 
     def rank(self, party: str) -> int:
         if party not in self.names:
@@ -95,14 +98,21 @@ class Cluster:
 
 
 def _check_count(count: int, protocol: str) -> None:
-    if protocol == "two_party" and count != 2:
-        raise ConfigError(f'with protocol = "two_party", `parties` must list two parties, not {count}')
+    if (due := PROTOCOLS[protocol].roles.most) and count != due:
+        raise ConfigError(
+            f'with protocol = "{protocol}", `parties` must list {COUNTS[due]} parties, not {count}'
+        )
     if protocol == "masked" and count < 3:
         advice = (
             '. For two and no helper, put protocol = "two_party" at the top of the file, or pass --protocol'
             * (count == 2)
         )
         raise ConfigError(f"`parties` must list three or more parties, not {count}{advice}")
+
+
+def _check_helper(is_named: bool, protocol: str) -> None:
+    if is_named and protocol != "masked":
+        raise ConfigError(f'the protocol "{protocol}" has no `helper`: leave out one or the other')
 
 
 def check_name(name: str) -> None:
@@ -131,14 +141,14 @@ def trial_cluster(
     addresses: Mapping[str, str], helper: str | None = None, protocol: str = "masked"
 ) -> Cluster:
     """A cluster with new keys for everyone. A helper is the last party unless it is named."""
-    if protocol == "two_party" and helper:
-        raise ConfigError(_NO_HELPER)
+    _check_helper(bool(helper), protocol)
+    _check_count(len(addresses), protocol)
     members, keys = [], {}
     for name, address in addresses.items():
         check_name(name)
         keys[name], certificate = identity.generate(name)
         members.append(Member(name, address, certificate))
-    return Cluster(tuple(members), None if protocol == "two_party" else helper or members[-1].name, keys)
+    return Cluster(tuple(members), helper or members[-1].name if protocol == "masked" else None, keys)
 
 
 def read_cluster(path: str | os.PathLike[str], key_holders: Sequence[str] = ()) -> Cluster:
@@ -162,7 +172,9 @@ def format_cluster(cluster: Cluster) -> str:
     def quote(text: str) -> str:
         return json.dumps(text, ensure_ascii=False)
 
-    lines = ['protocol = "two_party"' if cluster.helper is None else f"helper = {quote(cluster.helper)}"]
+    lines = [
+        f"helper = {quote(cluster.helper)}" if cluster.helper else f"protocol = {quote(cluster.protocol)}"
+    ]
     for member in cluster.members:
         name = member.name if re.fullmatch(r"[\w-]+", member.name, re.ASCII) else quote(member.name)
         lines += [
@@ -190,9 +202,8 @@ def _parse(document: dict[str, Any], folder: Path, key_holders: Sequence[str]) -
             keys[name] = _file({"key": f"{name}.key"} | table, "key", prefix, folder)
     protocol = _text({"protocol": "masked"} | document, "protocol", "")
     if protocol not in REAL_PROTOCOLS:
-        raise ConfigError(f'`protocol` must be "masked" or "two_party", not {protocol!r}')
-    if protocol == "two_party" and "helper" in document:
-        raise ConfigError(_NO_HELPER)
+        raise ConfigError(f'`protocol` must be "masked", "two_party" or "four_party", not {protocol!r}')
+    _check_helper("helper" in document, protocol)
     _check_count(len(members), protocol)
     return Cluster(tuple(members), _text(document, "helper", "") if protocol == "masked" else None, keys)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from protocols.crypto import parameters
 from protocols.errors import ConfigError
+from protocols.registry import PROTOCOLS
 from protocols.runtime import OperationHeader, Traffic, Transport
 from spu_kernels.deploy.cluster import Cluster, check_address, read_cluster
 from spu_kernels.deploy.warming import warm_up
@@ -96,9 +97,12 @@ def _open_transport(
     if not (isinstance(timeout, Real) and _MIN_TIMEOUT <= timeout <= _MAX_TIMEOUT):
         raise ConfigError(f"`timeout` must be from {_MIN_TIMEOUT} seconds to a week, not {timeout!r}")
     key, header = cluster.keys[party], {**header, "release": RELEASE, "helper": str(cluster.helper)}
-    if cluster.helper is None:
+    if cluster.protocol == "two_party":
         header["cryptographic parameters"] = str(parameters.VERSION)
-    return GrpcTransport(cluster.members, rank, key, header, listen=listen, timeout=float(timeout))
+    may_cheat = PROTOCOLS[cluster.protocol].roles.may_cheat
+    return GrpcTransport(
+        cluster.members, rank, key, header, listen=listen, timeout=float(timeout), may_cheat=may_cheat
+    )
 
 
 def _join(
@@ -112,7 +116,7 @@ def _join(
     if options.get("protocol") == "plain":
         raise ConfigError('protocol="plain" keeps nothing secret, so it runs in simulation only')
     roster = {"parties": cluster.names, "helper": cluster.helper}
-    if "two_party" in (cluster.protocol, options.get("protocol")):
+    if {"two_party", "four_party"} & {cluster.protocol, options.get("protocol")}:
         roster = {"protocol": cluster.protocol, **roster}
     for name, value in roster.items():
         _require_same(name, options.get(name), value, f"the cluster (or `run --local --{name}`)")

@@ -14,7 +14,7 @@ import hal
 from hal.core.encoding import shadow_of
 from hal.ops import boundary, evidence, reserving
 from hal.ops.stacking import Pick, Stacking
-from protocols.errors import UnsupportedError
+from protocols.errors import Mismatch, UnsupportedError
 from protocols.ring import threads
 from protocols.runtime import (
     Conversation,
@@ -101,7 +101,7 @@ class Engine:
         self.progress = progress or Progress()
         self.sealing_key = os.urandom(32)  # for this party's working files, and never for a mask
         self.options, self.settings = options, options.settings
-        self.transport = transport or Simulator(len(options.parties), options.check)
+        self.transport = transport or Simulator(len(options.parties), options.check, self.settings.may_cheat)
         self.judge: Callable[..., None] = hal.check.verdict
         self.session: Any = None  # in which its values' own methods run
         self.permitted: Collection[str] | None = None  # in an audited session, the operations that may send
@@ -115,6 +115,13 @@ class Engine:
             program = Program(context.graph, [], list(kept.values()))
             results = self.converse({"operation": "set up"}, lambda party: program.replay(party, []))
             self._kept = {rank: dict(zip(kept, own)) for rank, own in results.items()}
+
+    def require_trust(self, what: str, advice: str) -> None:
+        """For what relies on every party to follow the protocol."""
+        if self.settings.may_cheat:
+            raise UnsupportedError(
+                f'{what} is not safe against a cheater, so protocol="four_party" refuses it. {advice}'
+            )
 
     def is_local(self, party: str) -> bool:
         return self.options.rank(party) in self.transport.local
@@ -167,7 +174,8 @@ class Engine:
         """`inputs` has each array and its encoding, at the owner only. `seeds` are of reserved masks."""
         stacking = Stacking.none(layouts) if seeds else Stacking.of(layouts)
         stacks = stacking.layouts(layouts)
-        arguments: Any = {rank: [[None] * len(x.fields()) for x in stacks] for rank in self.transport.local}
+        unheld = [[None] * boundary.input_arrays(self.settings, x) for x in stacks]
+        arguments: Any = {rank: unheld.copy() for rank in self.transport.local}
         if owner in arguments:
             arguments[owner] = stacking.stack([elements for _, elements in inputs])
         for rank, own in (seeds or {}).items():
@@ -286,7 +294,7 @@ class Engine:
         return next(([array for [array] in all_shares[rank]] for rank in ranks if rank in all_shares), [])
 
     def split(self, values: Sequence[Stored], bits: Sequence[int | None] = ()) -> dict[int, list[np.ndarray]]:
-        """By local rank: fresh shares of ring elements, which add up to the values encoded as inputs are.
+        """By local rank: fresh shares to store, of the values encoded as inputs are.
 
         With `bits`, the last value has error bits, and each other one is zeroed by the bit in that place.
         """
@@ -298,12 +306,16 @@ class Engine:
         }
 
     def join(
-        self, saved: boundary.Saved, layouts: Sequence[hal.Layout], shares: Mapping[int, Any]
+        self,
+        header: OperationHeader,
+        saved: boundary.Saved,
+        layouts: Sequence[hal.Layout],
+        shares: Mapping[int, Any],
     ) -> list[Stored]:
         """The inverse, into other `layouts`."""
         compiled, nothing = boundary.joining(self.settings, saved, tuple(layouts)), [None] * len(layouts)
         arguments = {rank: [[share] for share in shares.get(rank, nothing)] for rank in self.transport.local}
-        header = {"operation": "join", "structure": digest(repr(saved).encode())}
+        header = {**header, "operation": "join", "encoding": digest(repr(saved).encode())}
         return self._keep(layouts, self._execute(header, compiled, arguments))
 
     def adopt(self, layout: hal.Layout, shares: Mapping[int, hal.LocalShares]) -> Stored:
@@ -333,7 +345,12 @@ class Engine:
         def with_kept(party: PartyContext) -> Conversation:
             party.kept = self._kept.get(party.rank, {})
             is_counted = task.is_watched and party.rank == self.transport.local[0]
-            return task.counting_bytes(conversation(party)) if is_counted else conversation(party)
+            try:
+                return (
+                    yield from task.counting_bytes(conversation(party)) if is_counted else conversation(party)
+                )
+            except Mismatch as mismatch:
+                raise mismatch.named(self.options.parties) from None
 
         total = None if program is None else lambda: traffic(program.rehearse()).bytes
         with self.progress(header["operation"], total, "B") as task, threads.using(self.options.threads):

@@ -20,7 +20,7 @@ from spu_kernels.compiler.specialisation import SpecialisationCache
 from spu_kernels.hlo.primitives import for_revealing
 from spu_kernels.options import Options, whole_number
 from spu_kernels.report.profile import Run
-from spu_kernels.runtime import intersecting, matching, pieces, storage, structure
+from spu_kernels.runtime import intersecting, matching, pieces, storage, structure, vetting
 from spu_kernels.runtime.calls import Call, placeholder, trace
 from spu_kernels.runtime.dry_run import DryEngine, TableSource
 from spu_kernels.runtime.engine import Engine, Job, digest
@@ -28,6 +28,7 @@ from spu_kernels.runtime.launcher import launcher_of_script
 from spu_kernels.runtime.preprocessing import MAX_RUNS, PreprocessingStore
 from spu_kernels.runtime.revealing import open_values, with_columns, with_frames
 from spu_kernels.runtime.shared import Shared
+from spu_kernels.tables import validity
 from spu_kernels.tables.columns import Rows
 from spu_kernels.tables.declared import Answer, Query
 from spu_kernels.tables.files.request import Request
@@ -158,7 +159,7 @@ class Session:
                 "`table` takes a path or a function, so that only the owner needs the data: "
                 "write `lambda: data`"
             )
-        options = self._engine.options
+        options, may_cheat = self._engine.options, self._engine.settings.may_cheat
         request, cells = Request.parse(columns, types, delimiter, decimal, encoding, missing), {}
 
         def load(source: Any = source) -> Table:
@@ -167,10 +168,13 @@ class Session:
             most = min(structure.MAX_ELEMENTS, options.room // (2 * options.ring // 8))
             rows, own = frames.load(source, request, most)
             cells.update(own)
-            return Table(rows)
+            return Table(validity.without_tags(rows) if may_cheat else rows)
 
-        shared = self._share(owner, load, None, table=TableSource(source, request))
-        return Table(shared._rows, origin=Origin(owner, cells))
+        table = self._share(owner, load, None, table=TableSource(source, request))
+        if not may_cheat:
+            return Table(table._rows, origin=Origin(owner, cells))
+        vetting.vet_cells(owner, table)
+        return table  # with no origin, so that its owner is never asked to sort it or to look up keys
 
     @one_thread
     def intersect(self, a: Table, b: Table, on: Names, to: str) -> Any:
@@ -185,6 +189,7 @@ class Session:
         Returns:
             At `to`, a data frame of its own matching rows. At the other parties, None.
         """
+        self._engine.require_trust("`intersect`", "Reveal `a.join(b[on], on)` to that owner instead")
         return intersecting.intersect(self._engine, [a, b], on, to)
 
     def _join(self, sides: Sequence[Rows], plan: Join, work: Callable[[], Rows]) -> Rows:
@@ -228,6 +233,8 @@ class Session:
             raise
         description = heard[owner].encode()
         tree, types = structure.rebuild(description, like)
+        if engine.settings.may_cheat:
+            vetting.vet_description(owner, tree, types, like, bool(table))
         if not engine.is_local(owner):
             admit(description)
         names = names or [f"{owner}'s input{path}" for path in json.loads(description)["paths"]]
@@ -286,6 +293,7 @@ class Session:
             **kwargs: Its keyword arguments, likewise.
         """
         engine, count = self._engine, whole_number("runs", runs, 0, MAX_RUNS)
+        engine.require_trust("`prepare`", "Leave it out: `run` gives the same results")
 
         def placeholder_for(path: Any, leaf: Any) -> Any:
             name = f"argument {jax.tree_util.keystr(path[1:])}"

@@ -12,7 +12,8 @@ import numpy as np
 
 from protocols.errors import ConfigError
 
-_MAGIC, _VERSION = b"SPUKSHRS", 3
+_MAGIC = b"SPUKSHRS"
+ADDITIVE, REPLICATED = 3, 4  # the latest format for one share of each leaf, and for three of its four
 _PREAMBLE = struct.Struct("<8sII")  # magic, version, length of the header
 _CHECKSUM_BYTES = 32
 _ALIGNMENT = 8
@@ -25,7 +26,7 @@ class ShareFile:
     setting: dict[str, Any]  # the options under which the shares mean something
     value: dict[str, Any]  # what is public about the value
     shares: Sequence[np.ndarray]  # uint8, one for each leaf, and one for their error bits if they have any
-    version: int = _VERSION
+    version: int = ADDITIVE
 
     def pieces(self) -> list[bytes | memoryview]:
         header = {name: getattr(self, name) for name in ("party", "save", "setting", "value")}
@@ -44,8 +45,8 @@ class ShareFile:
         if len(data) < _PREAMBLE.size or not data.startswith(_MAGIC):
             raise ConfigError(f"{name} is damaged, or is not a share file")
         _, version, header_bytes = _PREAMBLE.unpack_from(data)
-        if not 1 <= version <= _VERSION:
-            raise ConfigError(f"{name} is in format {version}, and this release reads up to {_VERSION}")
+        if not 1 <= version <= REPLICATED:
+            raise ConfigError(f"{name} is in format {version}, and this release reads up to {REPLICATED}")
         body = memoryview(data)[:-_CHECKSUM_BYTES]
         if hashlib.sha256(body).digest() != data[-_CHECKSUM_BYTES:]:
             raise ConfigError(f"{name} is damaged: its checksum is wrong")

@@ -13,14 +13,14 @@ import numpy as np
 
 import hal
 from hal.core.encoding import ring_of
-from hal.ops.boundary import Saved
+from hal.ops.boundary import Saved, bits_layout
 from protocols.errors import ConfigError, UnsupportedError
 from protocols.ring import BIT
 from spu_kernels.compiler.arrays import ArrayType, format_of, hal_dtype, hal_shape, is_complex, is_key
 from spu_kernels.runtime import structure
 from spu_kernels.runtime.engine import Engine, digest
 from spu_kernels.runtime.error_bits import Evidence, Hazards
-from spu_kernels.runtime.share_file import ShareFile
+from spu_kernels.runtime.share_file import ADDITIVE, REPLICATED, ShareFile
 from spu_kernels.runtime.shared import Shared
 
 Admit = Callable[[Any, list[ArrayType]], None]  # is given a structure and the types of its leaves
@@ -135,8 +135,22 @@ def _split(engine: Engine, value: Any) -> dict[str, ShareFile]:
     header = _SAVE | {"structure": _digest(public)}
     nonces = engine.poll(header, "start saving", lambda _: os.urandom(_NONCE_BYTES).hex())
     name, parties = _digest(sorted(nonces.items())), engine.options.parties
-    packed = {parties[rank]: [r.pack(x, r.bits) for r, x in zip(rings, own)] for rank, own in shares.items()}
-    return {party: ShareFile(party, name, _setting(engine), public, own) for party, own in packed.items()}
+    version = REPLICATED if engine.settings.may_cheat else ADDITIVE
+
+    def file_of(party: str, own: Sequence[np.ndarray]) -> ShareFile:
+        packed = [ring.pack(x[_by_name(engine, party)], ring.bits) for ring, x in zip(rings, own)]
+        return ShareFile(party, name, _setting(engine), public, packed, version)
+
+    return {parties[rank]: file_of(parties[rank], own) for rank, own in shares.items()}
+
+
+def _by_name(engine: Engine, party: str, backwards: bool = False) -> Any:
+    """A file lists replicated shares by the name of the party that lacks each, and a session by its rank."""
+    if not engine.settings.may_cheat:
+        return ...
+    others = [other for other in engine.options.parties if other != party]
+    order = sorted(range(len(others)), key=others.__getitem__)
+    return np.argsort(order) if backwards else order
 
 
 def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any, admit: Admit = lambda *_: None) -> Any:
@@ -170,7 +184,9 @@ def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any, admit: Admi
         ]
         held = {
             party: [
-                ring.unpack(share, shape, ring.bits)
+                ring.unpack(share, (*engine.context.protocol.stored_shape, *shape), ring.bits)[
+                    _by_name(engine, party, True)
+                ]
                 for ring, shape, share in zip(rings, shapes, file.shares, strict=True)
             ]
             for party, file in files.items()
@@ -179,10 +195,6 @@ def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any, admit: Admi
         raise ConfigError("a share file is damaged: its header does not describe its contents") from None
     for party in held.keys() - parties:
         held[parties[0]] = [ring.add(x, y) for ring, x, y in zip(rings, held[parties[0]], held.pop(party))]
-    bits = {parties.index(party): own.pop() for party, own in held.items() if causes}
-    hazards: dict[int | None, Hazards] = {None: {}}
-    for place, cause in enumerate(causes):
-        hazards[place] = {Evidence.of_bit(cause, {rank: own[place] for rank, own in bits.items()}): 1}
     shares = {
         parties.index(party): [_in_ring(x, former, settings) for x in own] for party, own in held.items()
     }
@@ -193,7 +205,13 @@ def _join(engine: Engine, files: Mapping[str, ShareFile], like: Any, admit: Admi
     if not public.get("subnormals"):
         saved = [x._replace(format=x.format and format_of(own.dtype, False)) for x, own in zip(saved, types)]
     layouts = [_layout_here(*each, former, settings) for each in zip(types, saved)]
-    values = engine.join(Saved(former, tuple(saved), is_first_format), layouts, shares)
+    bits = [bits_layout(len(causes))] if causes else []
+    header = {"structure": _digest([first.save, public])}
+    values = engine.join(header, Saved(former, (*saved, *bits), is_first_format), [*layouts, *bits], shares)
+    hazards: dict[int | None, Hazards] = {None: {}}
+    for place, cause in enumerate(causes):
+        held_bits = {rank: values[-1].shares[rank][0][place] for rank in shares}
+        hazards[place] = {Evidence.of_bit(cause, held_bits): 1}
     values = [x._replace(hazards=hazards[place]) for x, place in zip(values, places)]
     for i in reversed(marked):
         values[i] = values[i]._replace(undefined=values.pop())
@@ -303,6 +321,9 @@ def _parse(engine: Engine, data: bytes, name: str, party: str, absent: Sequence[
     file = ShareFile.parse(data, name)
     if file.party != party:
         raise ConfigError(f"{name} holds the shares of {file.party}, not of {party}")
+    if (file.version == REPLICATED) != engine.settings.may_cheat:
+        which = "with" if file.version == REPLICATED else "without"
+        raise ConfigError(f'{name} was saved {which} protocol="four_party", and loads only {which} it')
     for option, ours in _setting(engine, absent).items():
         theirs = file.setting.get(option)
         is_converted = (

@@ -16,7 +16,6 @@ from spu_kernels.tables.kinds import (
     BIAS,
     DAY,
     EXACT,
-    SHORT_TEXT_BYTES,
     TAG_WORDS,
     WORD,
     Kind,
@@ -153,8 +152,10 @@ class Column:
             spelled = text_words([b"", *(each.encode() for each in self.kind.categories)], kind)
             return Column(kind, jnp.asarray(spelled)[self.words[:, 0]], self.missing)
         own = self.kind.width // 4
-        tag = jnp.stack([*self.tag(), jnp.zeros_like(self.words[:, 0])][:TAG_WORDS], -1)
         padded = jnp.pad(self.words[:, :own], [(0, 0), (0, kind.width // 4 - own)])
+        if not kind.has_tag:
+            return Column(kind, padded, self.missing)
+        tag = jnp.stack([*self.tag(), jnp.zeros_like(self.words[:, 0])][:TAG_WORDS], -1)
         return Column(kind, jnp.concatenate([padded, tag], -1), self.missing)
 
     def order(self) -> list[Any]:
@@ -170,11 +171,7 @@ class Column:
 
     def tag(self) -> list[Any]:
         """Keys that are equal where the values are. docs/tables.md bounds the chance of the converse."""
-        return (
-            list(jnp.moveaxis(self.words, -1, 0)[-TAG_WORDS:])
-            if self.kind.width > SHORT_TEXT_BYTES
-            else self.order()
-        )
+        return list(jnp.moveaxis(self.words, -1, 0)[-TAG_WORDS:]) if self.kind.has_tag else self.order()
 
 
 @jax.tree_util.register_pytree_node_class

@@ -33,6 +33,7 @@ class Kind(NamedTuple):
     places: int = 0  # of a decimal
     bits: int = 0  # that a decimal needs without its point, and with its sign
     zone: str = ""  # of a timestamp that has one
+    is_bare: bool = False  # of wide text that has no tag
 
     @classmethod
     def of_text(cls, longest: int) -> "Kind":
@@ -44,10 +45,17 @@ class Kind(NamedTuple):
 
     @classmethod
     def parse(
-        cls, name: Any, width: Any, categories: Any, places: Any = 0, bits: Any = 0, zone: Any = ""
+        cls,
+        name: Any,
+        width: Any,
+        categories: Any,
+        places: Any = 0,
+        bits: Any = 0,
+        zone: Any = "",
+        is_bare: Any = False,
     ) -> "Kind":
         """From a description that came from a peer or a file."""
-        kind = cls(name, width, tuple(map(str, categories)), places, bits, str(zone))
+        kind = cls(name, width, tuple(map(str, categories)), places, bits, str(zone), bool(is_bare))
         is_sound = (
             name in _NAMES
             and all(type(each) is int for each in (width, places, bits))
@@ -55,6 +63,7 @@ class Kind(NamedTuple):
             and (64 <= bits <= _MAX_STORED_BITS if name == "decimal" else not bits)
             and 0 <= places <= 2 * MAX_PLACES * (name == "decimal")
             and (not zone or (name == "timestamp" and kind.zone.isprintable()))
+            and (not is_bare or width > SHORT_TEXT_BYTES)
         )
         if not is_sound:
             raise ValueError("no such kind of column")
@@ -69,10 +78,14 @@ class Kind(NamedTuple):
         return self.name in EXACT and not self.places
 
     @property
+    def has_tag(self) -> bool:
+        return self.width > SHORT_TEXT_BYTES and not self.is_bare
+
+    @property
     def words(self) -> int:
         """For each cell."""
         if self.name == "text":
-            return self.width // 4 + TAG_WORDS * (self.width > SHORT_TEXT_BYTES)
+            return self.width // 4 + TAG_WORDS * self.has_tag
         if self.name == "decimal":
             return -(-self.bits // 32)
         return 1 + self.name.endswith(("64", "timestamp", "duration")) + bool(self.zone)
@@ -110,7 +123,9 @@ def common(a: Kind, b: Kind) -> Kind | None:
         return Kind("float64")
     if names <= {"date", "timestamp"} and bool(a.zone) == bool(b.zone):
         return Kind("timestamp", zone=a.zone and OWN_OFFSETS)
-    return max(a.as_text, b.as_text) if names <= {"text", "category"} else None
+    if names <= {"text", "category"}:
+        return max(a.as_text, b.as_text)._replace(is_bare=a.is_bare or b.is_bare)
+    return None
 
 
 def required_common(
@@ -137,7 +152,7 @@ def text_words(cells: Sequence[bytes], kind: Kind) -> np.ndarray:
 
     def words(cell: bytes) -> bytes:
         padded = cell.translate(_RAISED).ljust(kind.width, b"\0")
-        if kind.width == SHORT_TEXT_BYTES:
+        if not kind.has_tag:
             return padded
         if len(cell) <= SHORT_TEXT_BYTES:
             return padded + padded[: 4 * TAG_WORDS]
@@ -148,5 +163,6 @@ def text_words(cells: Sequence[bytes], kind: Kind) -> np.ndarray:
 
 
 def texts(words: np.ndarray, kind: Kind) -> list[str]:
+    """Bytes that are not UTF-8 can come only from a cheater, who must not be able to stop the receiver."""
     cells = np.ascontiguousarray(words[:, : kind.width // 4], ">u4").view(f"S{kind.width}").ravel()
-    return [cell.translate(_LOWERED).decode() for cell in cells.tolist()]
+    return [cell.translate(_LOWERED).decode(errors="backslashreplace") for cell in cells.tolist()]

@@ -14,6 +14,7 @@ from tests.test_examples import assert_insurance_is_plain
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
 
 PAIR = "pair-alice", "pair-bob"
+FOUR = "four-alice", "four-bob", "four-carol", "four-dave"
 TIMEOUT = 12
 TRAINING_BYTES = 2_000_000  # more than connecting and sharing the inputs take
 
@@ -26,7 +27,7 @@ def compose(checkout):
         compose("build", "--force-rm")
         yield compose
     finally:
-        compose("--profile", "two-party", "down", "--volumes", "--rmi", "local")
+        compose("--profile", "two-party", "--profile", "four-party", "down", "--volumes", "--rmi", "local")
 
 
 @pytest.mark.parametrize("fault", ["stopped", "disconnected"])
@@ -82,12 +83,23 @@ def test_they_join_two_files_and_train_on_the_result(compose):
     assert files == {"alice": {"customers.csv"}, "bob": {"claims.csv"}, "carol": set()}
 
 
-def test_two_containers_need_no_third(compose):
-    compose("up", "--detach", "--build", *PAIR, EXAMPLE="insurance")
-    containers = {name: compose("--profile", "two-party", "ps", "--all", "--quiet", name) for name in PAIR}
-    assert output("docker", "wait", *containers.values()).split() == ["0"] * 2, log(containers["pair-alice"])
-    assert_insurance_is_plain(output("docker", "logs", containers["pair-alice"]))
+def run_profile(compose, profile, services, network, **settings):
+    """What its first service has printed."""
+    compose("up", "--detach", "--build", *services, **settings)
+    containers = {name: compose("--profile", profile, "ps", "--all", "--quiet", name) for name in services}
+    first = containers[services[0]]
+    assert output("docker", "wait", *containers.values()).split() == ["0"] * len(services), log(first)
     for name, container in containers.items():
         [details] = json.loads(output("docker", "inspect", container))
-        assert list(details["NetworkSettings"]["Networks"]) == [f"{compose.project}_pair"]
+        assert list(details["NetworkSettings"]["Networks"]) == [f"{compose.project}_{network}"]
         assert all(name in mount["Name"] for mount in details["Mounts"] if mount["RW"])
+    return output("docker", "logs", first)
+
+
+def test_two_containers_need_no_third(compose):
+    assert_insurance_is_plain(run_profile(compose, "two-party", PAIR, "pair", EXAMPLE="insurance"))
+
+
+def test_four_containers_check_one_another(compose):
+    printed = run_profile(compose, "four-party", FOUR, "four")
+    assert float(re.search(r"Accuracy on held-out rows: (\S+)", printed)[1]) > 0.93

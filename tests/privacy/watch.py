@@ -9,11 +9,12 @@ from unittest import mock
 
 from protocols.crypto import extension, silent
 from protocols.defaults import Protocol
+from protocols.four_party import FourParty
 from protocols.masked import Masked
 from protocols.runtime.executor import Program
 from protocols.runtime.streams import Streams
 from protocols.two_party import TwoParty
-from tests.privacy import pair_structure, structure
+from tests.privacy import four_structure, pair_structure, structure
 from tests.privacy.structure import Leak
 
 _MARK_BYTES = 8
@@ -48,6 +49,7 @@ class Watch:
             _after(Program, "__init__", self._check_program),
             _after(Masked, "reveal", self._check_revealer),
             _after(TwoParty, "reveal", self._check_revealer),
+            _after(FourParty, "reveal", self._check_revealer),
             _after(Streams, "draw", self._enter_draw),
             _after(extension, "receive", self._enter_extension),
             _after(silent, "expand", self._enter_trees),
@@ -55,16 +57,18 @@ class Watch:
             yield self
 
     def _note_protocol(self, _, protocol, *args, **kwargs):
-        if isinstance(protocol, Masked | TwoParty):
+        if isinstance(protocol, Masked | TwoParty | FourParty):
             self._secret_graphs[protocol.graph] = protocol.helper
 
     def _check_program(self, _, program, graph, *args, **kwargs):
         if graph in self._secret_graphs:
             try:
-                if (helper := self._secret_graphs[graph]) is None:
+                if (helper := self._secret_graphs[graph]) is not None:
+                    structure.check(graph, helper, program.steps)
+                elif len(graph.parties) == 2:
                     pair_structure.check(program.steps)
                 else:
-                    structure.check(graph, helper, program.steps)
+                    four_structure.check(program)
             except Leak as leak:
                 self._report(leak)
 

@@ -3,6 +3,7 @@
 import ast
 import functools
 import itertools
+import math
 import sys
 from pathlib import Path
 
@@ -146,12 +147,13 @@ def test_a_reveal_goes_to_its_receivers_at_its_width(b):
     np.testing.assert_array_equal(integers(held[1][0]), x % 4096)
 
 
-def test_additive_shares(b):
+def test_stored_shares(b):
     x, p = b.numbers(b.ring.bits), b.protocol
-    shares = p.additive_shares(p.multiply(b.share(x), b.share(x)))
-    total = sum(integers(own) for [own] in b.run([shares]).values())
-    np.testing.assert_array_equal(total % b.modulus, x * x % b.modulus)
-    b.expect(p.from_additive_shares(b.ring, shares), x * x)
+    stored = p.stored_shares(p.multiply(b.share(x), b.share(x)))
+    copies = math.prod(p.stored_shape)
+    total = sum(integers(own).reshape(copies, *SHAPE).sum(0) for [own] in b.run([stored]).values())
+    np.testing.assert_array_equal(total % b.modulus, copies * x * x % b.modulus)
+    b.expect(p.from_stored_shares(b.ring, stored), x * x)
 
 
 @pytest.mark.parametrize("ready", [False, True])
@@ -273,10 +275,10 @@ def test_shuffle(b, count):
     b.expect(shuffle.undo(moved[0]), np.stack([x, 3 * x], -1))
 
 
-@pytest.mark.parametrize("name", ["masked", "beaver"])
+@pytest.mark.parametrize("name", ["masked", "four_party", "beaver"])
 def test_the_stated_costs_are_within_a_factor_of_two(name):
     def measured(gadget):
-        b, size = Bench(KINDS[name], 3, RING64), 4096
+        b, size = Bench(KINDS[name], max(KINDS[name].roles.fewest, 3), RING64), 4096
         p = b.protocol
 
         def new(ring=RING64):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from protocols.errors import PartyError
+from protocols.errors import DEPARTED, CheatingError, PartyError
 from protocols.transports.rpc import wire
 from protocols.transports.rpc.agreement import Agreement
 from protocols.transports.rpc.outbox import LEAD_BYTES, Outbox
@@ -74,10 +74,10 @@ class Link:
         if not arrival.vouched:
             frame = arrival.frame
             if (frame.digest, frame.round) != (expected.digest, expected.round):
-                raise PartyError(f"{self.peer} sent a frame that belongs to another round or program")
+                raise self._fault("a frame that belongs to another round or program")
             if frame.size not in expected.sizes:
-                raise PartyError(
-                    f"{self.peer} sent a frame of {frame.size:,} bytes where "
+                raise self._fault(
+                    f"a frame of {frame.size:,} bytes where "
                     f"{'at most ' * (len(expected.sizes) > 1)}{expected.sizes[-1]:,} were due"
                 )
             arrival.vouched = True
@@ -107,7 +107,7 @@ class Link:
             for sequence, message in enumerate(messages):
                 header, chunk = wire.decode(message)
                 if header.sequence != sequence:
-                    raise PartyError(f"{self.peer} sent a message that is replayed or out of order")
+                    raise self._fault("a message that is replayed or out of order")
                 if header.HasField("goodbye"):
                     failed, delay = bool(header.goodbye.failure), _GRACE_SECONDS
                     ending = (
@@ -119,7 +119,7 @@ class Link:
                 if not self._discarding:
                     self._accept(header, chunk)
         except DecodeError:
-            ending, delay = f"{self.peer} sent a message that cannot be decoded", 0
+            ending, delay = str(self._fault("a message that cannot be decoded")), 0
         except PartyError as refusal:
             ending, delay = str(refusal), 0
         finally:
@@ -131,6 +131,9 @@ class Link:
                     self._sound(ending, delay)
                 self._changed.notify_all()
 
+    def _fault(self, what: str) -> CheatingError:
+        return CheatingError(f"{DEPARTED}: {self.peer} sent {what}")
+
     @property
     def _lost(self) -> str:
         return f"lost the connection to {self.peer}, which was killed, is frozen or is cut off"
@@ -138,7 +141,7 @@ class Link:
     def _accept(self, header: Header, chunk: memoryview) -> None:
         if self._filling is None:
             if chunk and not header.HasField("frame"):
-                raise PartyError(f"{self.peer} sent an oversized frame")
+                raise self._fault("an oversized frame")
             arrival = self._note(header)
             if arrival is None or self._discarding:
                 return
@@ -146,9 +149,7 @@ class Link:
         arrival, data = self._filling
         due = min(wire.CHUNK_BYTES, data.nbytes - self._filled)
         if len(chunk) != due:
-            raise PartyError(
-                f"{self.peer} sent {'a truncated' if len(chunk) < due else 'an oversized'} frame"
-            )
+            raise self._fault(f"{'a truncated' if len(chunk) < due else 'an oversized'} frame")
         data.data[self._filled : self._filled + due] = chunk
         self._filled += due
         if self._filled == data.nbytes:

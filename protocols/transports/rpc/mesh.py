@@ -9,7 +9,7 @@ from concurrent.futures import Future
 import grpc
 from cryptography import x509
 
-from protocols.errors import PartyError
+from protocols.errors import PartyError, party_error
 from protocols.transports.rpc import channels, wire
 from protocols.transports.rpc.identity import Member
 from protocols.transports.rpc.link import Link
@@ -69,7 +69,7 @@ class Mesh:
                 return
             for link in links:
                 if link.ended:
-                    raise PartyError(_printable(link.ended))
+                    raise party_error(_printable(link.ended))
             self.changed.wait(patience)
 
     def close(self, failure: str | None) -> None:
@@ -99,7 +99,7 @@ class Mesh:
             return None
         due, reason = min(alarms)
         if (remaining := due - time.monotonic()) <= 0:
-            raise PartyError(_printable(reason))
+            raise party_error(_printable(reason))
         return remaining
 
     def _describe_absence(self, other: int) -> str:

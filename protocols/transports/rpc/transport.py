@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import hashlib
 import itertools
 import os
 import threading
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from protocols.errors import PartyError, UnsupportedError
+from protocols.errors import DEPARTED, CheatingError, PartyError, UnsupportedError
 from protocols.runtime import KEY_BYTES, Group, Streams, key_groups
 from protocols.runtime.transport import (
     Conversation,
@@ -45,10 +46,11 @@ class GrpcTransport(Transport):
         *,
         listen: str | None = None,
         timeout: float = 30.0,
+        may_cheat: bool = False,
     ) -> None:
-        self.local = (rank,)
+        self.local, self.may_cheat = (rank,), may_cheat
         self.traffic, self.timeout = Traffic(), timeout
-        self._rank = rank
+        self._rank, self._name = rank, members[rank].name
         self._process = os.getpid()
         self._busy = threading.Lock()
         self._closed = False
@@ -86,8 +88,8 @@ class GrpcTransport(Transport):
                 self._digest = streams.transcript
                 meter.record(sizes, self._digest, late)
                 number = next(self._rounds)
-                if reveals and len(self._mesh.links) == 1:
-                    # Among more parties, pads spoil a reveal that one did not agree to. Two have no such pad.
+                if reveals and (self.may_cheat or len(self._mesh.links) == 1):
+                    # With a helper, pads spoil a reveal that one party did not agree to. These have no pads.
                     self._send({}, number)
                     self._await_agreement()
                 self._send(outgoing, number)
@@ -102,7 +104,10 @@ class GrpcTransport(Transport):
     def announce(self, header: OperationHeader, notes: Mapping[int, bytes]) -> list[bytes]:
         with self._operation(header):
             heard = self._swap_notes(notes[self._rank])
-            self.traffic += Traffic(1, sum(map(len, heard)) * (len(heard) - 1))
+            if self.may_cheat:
+                own = _hash(heard)
+                self._compare(dict.fromkeys(self._mesh.links, own), "what a party has announced")
+            self._count_notes(heard)
         return heard
 
     def close(self, failure: str | None = None) -> None:
@@ -182,24 +187,37 @@ class GrpcTransport(Transport):
         heard = self._receive(dict.fromkeys(peers, range(MAX_NOTE_BYTES + 1)), number)
         return [note if rank == self._rank else heard[rank].tobytes() for rank in range(len(peers) + 1)]
 
-    def _share_keys(self, groups: Sequence[Group]) -> dict[Group, bytes]:
-        """The first member of each group makes its key and sends it to the other members."""
-        ours = [group for group in groups if self._rank in group]
-        keys = {group: os.urandom(KEY_BYTES) for group in ours if min(group) == self._rank}
-        outgoing = {
-            peer: [np.frombuffer(key, np.uint8) for group, key in keys.items() if peer in group]
-            for peer in self._mesh.links
-            if peer > self._rank
-        }
-        made_by = {maker: [group for group in ours if min(group) == maker] for maker in range(self._rank)}
+    def _swap(self, outgoing: Mapping[int, bytes]) -> dict[int, bytes]:
+        """Each peer answers with as many bytes as it is sent."""
         number = next(self._rounds)
-        self._send(outgoing, number)
-        frames = self._receive(
-            {maker: _exactly(KEY_BYTES * len(made)) for maker, made in made_by.items()}, number
+        self._send({peer: [np.frombuffer(own, np.uint8)] for peer, own in outgoing.items()}, number)
+        heard = self._receive({peer: _exactly(len(own)) for peer, own in outgoing.items()}, number)
+        return {peer: frame.tobytes() for peer, frame in heard.items()}
+
+    def _compare(self, hashes: Mapping[int, bytes], what: str) -> None:
+        for peer, theirs in self._swap(hashes).items():
+            if theirs != hashes[peer]:
+                raise CheatingError(
+                    f"{DEPARTED}: {self._name} and {self._mesh.links[peer].peer} disagree about {what}"
+                )
+
+    def _share_keys(self, groups: Sequence[Group]) -> dict[Group, bytes]:
+        """A key is the hash of a part from each member, so none chooses it. Every two then compare theirs."""
+        parts = {group: {self._rank: os.urandom(KEY_BYTES)} for group in groups if self._rank in group}
+        common = {peer: [group for group in parts if peer in group] for peer in self._mesh.links}
+        heard = self._swap(
+            {peer: b"".join(parts[x][self._rank] for x in own) for peer, own in common.items()}
         )
-        for maker, made in made_by.items():
-            keys.update(zip(made, map(bytes, frames[maker].reshape(-1, KEY_BYTES))))
+        for peer, own in common.items():
+            for place, group in enumerate(own):
+                parts[group][peer] = heard[peer][place * KEY_BYTES :][:KEY_BYTES]
+        keys = {group: _hash([own[member] for member in sorted(group)]) for group, own in parts.items()}
+        self._compare({peer: _hash([keys[x] for x in own]) for peer, own in common.items()}, "a key")
         return keys
+
+
+def _hash(pieces: Sequence[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).digest()
 
 
 def _exactly(size: int) -> range:
