@@ -60,7 +60,7 @@ def test_names_need_not_be_ascii(tmp_path):
     [
         ('helper = "carol"', "", "`helper` is missing"),
         ('helper = "carol"', 'protocol = "two_party"', "must list two parties, not 3"),
-        ('helper = "carol"', 'protocol = "two-party"', '`protocol` must be "masked" or "two_party"'),
+        ('helper = "carol"', 'protocol = "two-party"', '`protocol` must be "masked", "two_party" or'),
         ('helper = "carol"', 'helper = "carol"\nprotocol = "two_party"', "has no `helper`"),
         ("[parties.bob]", 'protocol = "two_party"\n[parties.bob]', "`protocol` belongs at the top"),
         ('helper = "carol"', 'helper = "dave"', "`helper` is 'dave'"),

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 import spu_kernels as sk
 from protocols.ring import BIT, INTEGER_RINGS
 from protocols.runtime.streams import Streams, key_groups
+from protocols.transports.rpc import transport
 from spu_kernels.options import Options
 from tests.deploy.parties import NAMES, in_threads, new_cluster
 from tests.two_party.checks import assert_balanced
@@ -53,10 +54,14 @@ def test_every_option_is_tried_below():
 
 @pytest.mark.parametrize("options", [{}, CHOICES], ids=["defaults", "others"])
 def test_real_parties_take_every_key_from_the_operating_system(options, monkeypatch):
-    cluster, given, urandom = new_cluster(), set(), os.urandom
+    cluster, given, sources, urandom = new_cluster(), set(), {}, os.urandom
 
     def noted(size):
         given.add(key := urandom(size))
+        return key
+
+    def joined(parts, sound=transport._hash):
+        sources[key := sound(parts)] = set(parts)
         return key
 
     def play(party):
@@ -66,6 +71,7 @@ def test_real_parties_take_every_key_from_the_operating_system(options, monkeypa
             return mpc._engine.transport._keys, masked_zeros(mpc)
 
     monkeypatch.setattr(os, "urandom", noted)
+    monkeypatch.setattr(transport, "_hash", joined)
     masks = set()
     for _ in range(2):
         given.clear()
@@ -73,7 +79,8 @@ def test_real_parties_take_every_key_from_the_operating_system(options, monkeypa
         masks.add(seen[1])
         for rank, own in enumerate(keys):
             assert set(own) == {group for group in key_groups(len(NAMES)) if rank in group}
-            assert len(set(own.values()) & given) == len(own)
+            assert all(len(sources[key] & given) == len(group) for group, key in own.items())
+            assert len(set(own.values())) == len(own)
     assert len(masks) == 2
 
 

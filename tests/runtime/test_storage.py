@@ -101,7 +101,7 @@ def flip(offset):
         (lambda path, _: path.write_bytes(path.read_bytes()[:-8]), "bob.shares is damaged"),
         (flip(30), "bob.shares is damaged"),
         (flip(-40), "bob.shares is damaged"),
-        (flip(9), "is in format .*, and this release reads up to 3"),
+        (flip(9), "is in format .*, and this release reads up to 4"),
     ],
 )
 def test_a_wrong_file_is_refused(tmp_path, damage, message):
