@@ -218,14 +218,17 @@ def rings(names: Sequence[str], _: Sequence[str]) -> Results:
     return results
 
 
-def _run_model(system: str, name: str) -> Figures:
+def _run_model(system: str, name: str, **options: Any) -> Figures:
     try:
-        with side(system).Parties() as parties:
+        with side(system).Parties(**options) as parties:
             figures = on_loopback(parties, name)
-        return _log(name, system, figures | through_relay(system, [_count], [name])[name])
+        return _log(name, system, figures | through_relay(system, [_count], [name], **options)[name])
     except RunFailed as failure:
         return _log(name, system, {"failure": str(failure)})
 
 
 def pretrained(names: Sequence[str], systems: Sequence[str]) -> Results:
-    return {name: {system: _run_model(system, name) for system in systems} for name in names}
+    results = {name: {system: _run_model(system, name) for system in systems} for name in names}
+    if "resnet18" in names and "ours" in systems:  # DistilGPT2 is too slow in floats
+        results["resnet18"]["floats"] = _run_model("ours", "resnet18", **_DEFAULTS["ours"])
+    return results

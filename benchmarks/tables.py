@@ -255,7 +255,7 @@ def pretrained(results: Results) -> str:
         "JAX's answer",
     ]
     rows = (
-        [f"`{name}`, {SYSTEMS[system]}", *cells(row[system])]
+        [f"`{name}`, {SYSTEMS.get(system, 'spu-kernels in floats')}", *cells(row[system])]
         for name, row in results.items()
         for system in row
     )

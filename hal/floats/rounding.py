@@ -4,6 +4,7 @@ Whatever is discrete starts here: comparisons, whole numbers, and all that is re
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,20 +24,32 @@ def size_of(significand: Value, negative: Value) -> Value:
     return assume(size, 0, 2 ** whole_bits(significand))
 
 
+def _binades(x: Float) -> tuple[Value, list[Value]]:
+    """The size of the significand; and for 2, 4 and so on, whether that rounds to as much or more."""
+    form, fine = x.format, x.significand if x.exact is None else x.exact
+    context, count = fine.context, whole_bits(fine)
+    size = secret_of(size_of(fine, x.negative), max(fine.scale, form.places + 2))
+    if not count:
+        return size, []
+    edges = [(1 << size.scale + j) - (1 << size.scale + j - form.places - 2) for j in range(1, count + 1)]
+    width, limits = size.scale + count + 1, list(map(context.ring.constant, edges))
+    signs = secret(context, context.protocol.signs(size.data, limits, width), BOOL)
+    return size, [~signs[j] for j in range(count)]
+
+
+def _zero_and_infinite(x: Float, reaches: Callable[[int], Value]) -> tuple[Value, Value]:
+    """Once it is rounded, given whether its exponent then reaches an edge."""
+    ordinary, form = is_ordinary(x), x.format
+    return x.zero ^ (ordinary & ~reaches(form.lowest)), x.infinite ^ (ordinary & reaches(form.highest + 1))
+
+
 @remembered
 def rounded(x: Float) -> Float:
     """Each binade that the significand may lie in is tried at once, and comparisons choose among them."""
     if x.is_rounded:
         return x
-    form, fine = x.format, x.significand if x.exact is None else x.exact
-    context, count = fine.context, whole_bits(fine)
-    size = secret_of(size_of(fine, x.negative), max(fine.scale, form.places + 2))
-    # A size just short of a power of two rounds up to it, and so counts in the binade above.
-    edges = [(1 << size.scale + j) - (1 << size.scale + j - form.places - 2) for j in range(1, count + 1)]
-    width, limits = size.scale + count + 1, list(map(context.ring.constant, edges))
-    signs = secret(context, context.protocol.signs(size.data, limits, width), BOOL) if count else None
-    reached = [] if signs is None else [~signs[j] for j in range(count)]
-    tries = [round_half_to_even(shifted(size, form.places - j)) for j in range(count)]
+    form, (size, reached) = x.format, _binades(x)
+    tries = [round_half_to_even(shifted(size, form.places - j)) for j in range(len(reached))]
     tries = [shifted(secret_of(each, 0), -form.places) for each in tries]
     tries.append(number_of(1.0, size).significand)
     significand, exponent = tries[0], x.exponent
@@ -44,16 +57,12 @@ def rounded(x: Float) -> Float:
         significand = significand + ops.select(at_least, tries[j + 1] - tries[j], 0.0)
         exponent = exponent + ops.cast(at_least, INDEX)
 
-    def beyond(edge: int) -> Value:
-        """Whether the exponent reaches the edge, without waiting for it."""
-        marks = [(x.exponent >= edge - j - 1) ^ (x.exponent >= edge - j) for j in range(count)]
+    def reaches(edge: int) -> Value:
+        """This does not wait for the new exponent."""
+        marks = [(x.exponent >= edge - j - 1) ^ (x.exponent >= edge - j) for j in range(len(reached))]
         return functools.reduce(ops.logical_xor, map(ops.logical_and, marks, reached), x.exponent >= edge)
 
-    ordinary = is_ordinary(x)
-    zero, infinite = (
-        x.zero ^ (ordinary & ~beyond(form.lowest)),
-        x.infinite ^ (ordinary & beyond(form.highest + 1)),
-    )
+    zero, infinite = _zero_and_infinite(x, reaches)
     return _with_specials(significand, exponent, x.negative & ~x.nan, zero, infinite, x.nan, form)
 
 
@@ -72,16 +81,44 @@ def _with_specials(
 @overload(packed)
 def pattern_of(value: Value) -> Value:
     """Every NaN becomes the same one."""
-    x = rounded(number_of(value))
-    form, size = x.format, size_of(x.significand, x.negative)
-    # The leading one of the significand adds to the exponent. The places that are dropped are zero.
-    fraction = ops.encoded(rounded_to(size, form.places), _WORD)
-    biased = ops.cast(x.exponent - form.lowest + ops.cast(x.zero, INDEX), np.int64)
-    pattern = fraction + ops.encoded(biased, _WORD) * np.uint64(1 << form.places)
-    pattern -= ops.cast(x.nan, _WORD) * np.uint64(1 << form.places - 1)
-    pattern += ops.cast(x.negative, _WORD) * np.uint64(1 << form.width - 1)
+    x = number_of(value)
+    form, negative = x.format, x.negative if x.is_rounded else x.negative & ~x.nan
+    size = _size_as_it_is(rounded(x)) if x.is_rounded or x.origin else _size_rounded(x)
+    pattern = size + ops.cast(negative, _WORD) * np.uint64(1 << form.width - 1)
     return Value(
-        value.context, pattern.data, _WORD, 0, (0, (1 << form.width) - 1), notes=Notes(top_bit=x.negative)
+        value.context, pattern.data, _WORD, 0, (0, (1 << form.width) - 1), notes=Notes(top_bit=negative)
+    )
+
+
+def _size_bits(whole: Value, exponent: Value, form: Format) -> Value:
+    """The leading one of a significand, as a whole number, adds to the exponent."""
+    biased = ops.encoded(ops.cast(exponent - form.lowest, np.int64), _WORD)
+    return ops.encoded(whole, _WORD) + biased * np.uint64(1 << form.places)
+
+
+def _size_as_it_is(x: Float) -> Value:
+    form = x.format
+    whole = rounded_to(size_of(x.significand, x.negative), form.places)  # the places that go are zero
+    bits = _size_bits(whole, x.exponent + ops.cast(x.zero, INDEX), form)
+    return bits - ops.cast(x.nan, _WORD) * np.uint64(1 << form.places - 1)
+
+
+def _size_rounded(x: Float) -> Value:
+    """A significand that rounds up to 2 carries into the exponent, so one rounding serves every binade."""
+    form, (size, reached) = x.format, _binades(x)
+    steps = [ops.cast(each, INDEX) for each in reached]
+    context, data, halvings, exponent = size.context, size.data, steps[:-1], sum(steps, x.exponent)
+    if count := len(halvings):
+        factor = (1 << count) - functools.reduce(lambda total, each: total * 2 + each, halvings)
+        data = context.protocol.multiply(data, secret_of(factor).data)
+    whole = round_half_to_even(Value(context, data, REAL, size.scale + count - form.places, size.bounds))
+    bits = _size_bits(secret_of(whole, 0), sum(halvings, x.exponent), form)
+    zero, infinite = _zero_and_infinite(x, lambda edge: exponent >= edge)
+    top = (form.highest - form.lowest + 2) << form.places
+    return (
+        ops.select(zero ^ infinite ^ x.nan, np.uint64(0), bits)
+        + ops.cast(infinite ^ x.nan, _WORD) * np.uint64(top)
+        + ops.cast(x.nan, _WORD) * np.uint64(1 << form.places - 1)
     )
 
 

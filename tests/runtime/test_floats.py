@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import spu_kernels as sk
+from hal.floats import rounding
 from spu_kernels.compiler.lowering.loops import stepping
 from tests import fixed
 from tests.deploy.parties import in_threads, new_cluster
@@ -120,7 +121,7 @@ def test_giving_fraction_bits_asks_for_fixed_point(options, floats):
 
 
 def test_a_reveal_that_skips_the_rounding_is_caught(monkeypatch):
-    monkeypatch.setattr("hal.floats.rounding.rounded", lambda x: x)
+    monkeypatch.setattr(rounding, "_size_rounded", rounding._size_as_it_is)
     monkeypatch.setattr("hal.ops.boundary.splitting", sk.runtime.engine.boundary.splitting.__wrapped__)
     with pytest.raises(AssertionError):
         test_what_is_opened_is_the_value_and_no_more()
