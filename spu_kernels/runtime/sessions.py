@@ -234,7 +234,7 @@ class Session:
         description = heard[owner].encode()
         tree, types = structure.rebuild(description, like)
         if engine.settings.may_cheat:
-            vetting.vet_description(owner, tree, types, like, bool(table))
+            types = vetting.vetted_types(engine.settings, owner, tree, types, like, bool(table))
         if not engine.is_local(owner):
             admit(description)
         names = names or [f"{owner}'s input{path}" for path in json.loads(description)["paths"]]

@@ -207,13 +207,17 @@ def test_bytes_that_are_no_text_do_not_stop_the_receiver(monkeypatch):
     assert r"a\xff\xc2ather long name" in shown["text"].tolist()
 
 
-@pytest.mark.parametrize("claim", [{"role": "present"}, {"rows": [0]}])
-def test_an_array_cannot_claim_to_be_a_table_s(claim, monkeypatch):
+def claiming(monkeypatch, claim):
     def describe(*given, sound=structure.describe, **options):
         fields = json.loads(sound(*given, **options))
         return json.dumps(fields | {"arrays": [fields["arrays"][0] | claim]}).encode()
 
     monkeypatch.setattr(structure, "describe", describe)
+
+
+@pytest.mark.parametrize("claim", [{"role": "present"}, {"rows": [0]}])
+def test_an_array_cannot_claim_to_be_a_table_s(claim, monkeypatch):
+    claiming(monkeypatch, claim)
     with session() as mpc, pytest.raises(sk.CheatingError, match="alice has described"):
         mpc.input("alice", lambda: np.zeros(3, bool))
 
@@ -228,3 +232,33 @@ def test_like_pins_all_but_the_number_of_rows():
                 mpc.input("bob", lambda other=other: other, like=like)
         with pytest.raises(sk.UnsupportedError, match="share a wider type"):
             mpc.input("bob", lambda: np.zeros(3, jnp.int4))
+
+
+def test_a_python_number_in_like_is_a_scalar():
+    with session() as mpc:
+        with pytest.raises(sk.ConfigError, match=r"but `like` has float32\[\]"):
+            mpc.input("bob", lambda: {"bid": np.eye(3)}, like={"bid": 0.0})
+        with pytest.raises(sk.UnsupportedError, match="`like` holds"):
+            mpc.input("bob", lambda: np.eye(3), like="anything")
+
+
+def test_an_owner_cannot_make_its_input_weak():
+    """The product would be an int8, and its sign one of Alice's low bits."""
+    with session() as mpc:
+        x, y = mpc.input("alice", lambda: np.int8([1, 2])), mpc.input("bob", lambda: 64, like=np.int32(0))
+        assert mpc.reveal(mpc.run(lambda x, y: x * y > 0, x, y)).all()
+
+
+@pytest.mark.parametrize(
+    ("claim", "x64", "message"),
+    [
+        ({"dtype": "int64"}, False, "jax_enable_x64 is off"),
+        ({"dtype": "float64"}, True, "needs ring=128"),
+        ({"shape": [1 << 30]}, False, "takes at least"),
+    ],
+)
+def test_the_others_refuse_what_an_honest_owner_would(claim, x64, message, monkeypatch):
+    claiming(monkeypatch, claim)
+    monkeypatch.setattr("spu_kernels.options.default_memory", lambda: 1 << 30)
+    with enable_x64(x64), session(ring=64) as mpc, pytest.raises(sk.Error, match=message):
+        mpc.input("bob", lambda: np.zeros(3, np.int32))
