@@ -173,7 +173,7 @@ class Session:
         table = self._share(owner, load, None, table=TableSource(source, request))
         if not may_cheat:
             return Table(table._rows, origin=Origin(owner, cells))
-        vetting.vet_cells(owner, table)
+        vetting.vet_table(owner, table, request)
         return table  # with no origin, so that its owner is never asked to sort it or to look up keys
 
     @one_thread

@@ -15,6 +15,7 @@ from protocols.errors import DEPARTED, CheatingError, ConfigError, UnsupportedEr
 from spu_kernels.compiler.arrays import ArrayType, is_narrow
 from spu_kernels.runtime import structure
 from spu_kernels.tables import validity
+from spu_kernels.tables.files.request import Request
 from spu_kernels.tables.running import run
 from spu_kernels.tables.table import Table
 
@@ -69,7 +70,9 @@ def _outline(array: ArrayType) -> tuple[Any, ...]:
     return array.dtype, len(array.shape), array.shape[1:]
 
 
-def vet_cells(owner: str, table: Table) -> None:
+def vet_table(owner: str, table: Table, request: Request) -> None:
+    if not request.admits({name: x.kind for name, x in table._rows.columns.items()}):
+        raise CheatingError(f"{DEPARTED}: {owner} has shared a table without the declared columns and types")
     is_malformed = run("vet", validity.is_malformed, table._rows)
     if is_malformed._session.reveal(is_malformed):
         raise CheatingError(f"{DEPARTED}: {owner} has shared a table with a cell that no reader gives")

@@ -16,6 +16,8 @@ from hal.core import secret
 from hal.ops import boundary
 from spu_kernels.runtime import structure
 from spu_kernels.tables import validity
+from spu_kernels.tables.files import frames
+from spu_kernels.tables.files.request import Request
 from spu_kernels.versions import enable_x64
 from tests.privacy.structure import Leak
 from tests.protocols.test_conformance import integers
@@ -262,3 +264,45 @@ def test_the_others_refuse_what_an_honest_owner_would(claim, x64, message, monke
     monkeypatch.setattr("spu_kernels.options.default_memory", lambda: 1 << 30)
     with enable_x64(x64), session(ring=64) as mpc, pytest.raises(sk.Error, match=message):
         mpc.input("bob", lambda: np.zeros(3, np.int32))
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"types": {"n": "boolean"}},
+        {"types": {"double": "integer"}},
+        {"types": {"kind": ["a", "b"]}},
+        {"types": {"text": "text[8]"}},
+        {"types": {"absent": "text"}},
+        {"columns": ["n", "double"]},
+    ],
+)
+def test_an_owner_cannot_ignore_what_the_script_declares(asked, monkeypatch):
+    monkeypatch.setattr(
+        frames, "load", lambda source, _, most, load=frames.load: load(source, Request(), most)
+    )
+    with session() as mpc, pytest.raises(sk.CheatingError, match="without the declared columns and types"):
+        mpc.table("dave", lambda: FRAME[["n", "double", "kind", "text"]], **asked)
+
+
+def test_whatever_a_reader_gives_is_as_declared():
+    frame = FRAME.assign(
+        whole=[Decimal(7)] * 3, huge=np.uint64(2**63), day="2024-07-01", span=pd.Timedelta(1, "D")
+    )
+    tried = {
+        "n": ["integer", "int32", "uint64", "decimal", "decimal[0]", "decimal[3]", "float32", "text[20]"],
+        "flag": [bool, int, "category"],
+        "whole": ["decimal", None],
+        "huge": ["integer"],
+        "wide": ["decimal", "real"],
+        "time": ["timestamp", "timestamp[UTC]", "date", "text"],
+        "day": ["%Y-%m-%d", "timestamp[Europe/Paris]"],
+        "span": ["duration"],
+        "nothing": ["integer", "date", "text", ["a"]],
+    }
+    for name, types in tried.items():
+        for each in types:
+            request = Request.parse([name, name], {name: each}, None, None, "utf-8", None)
+            rows = validity.without_tags(frames.load(lambda: frame, request, 1000)[0])
+            assert request.admits({name: rows.columns[name].kind}), (name, each)
+            assert validity.has_its_types(rows), (name, each)

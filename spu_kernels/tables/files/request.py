@@ -11,6 +11,7 @@ from spu_kernels.tables.kinds import MAX_PLACES, MAX_TEXT_BYTES, Kind
 _PINNED = ("int32", "int64", "uint64", "float32", "float64", "date", "duration", "bool")
 _ALIASES = {"real": "float64", "boolean": "bool", float: "float64", bool: "bool", int: "integer", str: "text"}
 _OPEN = ("integer", "decimal", "timestamp", "text", "category")  # the data gives the rest
+_KINDS = {"integer": ["int64", "uint64"], "decimal": ["decimal", "int64", "uint64"]}  # one may have no places
 
 
 class Declared(NamedTuple):
@@ -38,6 +39,12 @@ class Declared(NamedTuple):
             "'boolean', 'text', 'date', 'timestamp', 'timestamp[Europe/Paris]', 'duration', 'category', a "
             f"list of categories or a format such as '%d/%m/%Y', not {given!r}"
         )
+
+    def admits(self, kind: Kind) -> bool:
+        """Whether a column that is read under this declaration can be of that kind."""
+        if self.kind:
+            return kind._replace(is_bare=False) == self.kind._replace(is_bare=False)
+        return not self.family or kind.name in _KINDS.get(self.family, [self.family])
 
 
 def _detailed(given: str) -> Kind | None:
@@ -86,3 +93,8 @@ class Request(NamedTuple):
         return cls(
             wanted, declared, delimiter, decimal, encoding, None if marks is None else list(map(str, marks))
         )
+
+    def admits(self, kinds: Mapping[str, Kind]) -> bool:
+        """Whether a table that is read as it asks can have these columns."""
+        has_names = self.columns is None or list(kinds) == list(dict.fromkeys(self.columns))
+        return has_names and all(name in kinds and x.admits(kinds[name]) for name, x in self.types.items())
