@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from spu_kernels.tables.columns import Column, Rows
-from spu_kernels.tables.kinds import BIAS, DAY, WORD
+from spu_kernels.tables.kinds import BIAS, DAY, MAX_PLACES, MAX_TEXT_BYTES, WIDE_BITS, WORD, Kind
 
 _SECONDS_A_DAY = DAY // 10**6
+# A reader's times are within 2^62 microseconds, and then a zone's offset. These bound their first words.
+_FARTHEST = {"date": 2**62 // DAY + 2, "timestamp": (2**62 + DAY >> 32) + 1}
 
 
 def without_tags(rows: Rows) -> Rows:
@@ -32,7 +34,18 @@ def has_its_types(rows: Rows) -> bool:
     return (
         count > (0,)
         and all(x.shape == shape and x.dtype == dtype for x, shape, dtype in arrays)
-        and not any(column.kind.has_tag for column in rows.columns.values())
+        and bool(rows.columns)
+        and all(_is_read(column.kind) for column in rows.columns.values())
+    )
+
+
+def _is_read(kind: Kind) -> bool:
+    """Other kinds arise only from computing, or never."""
+    return (
+        not kind.has_tag
+        and len(set(kind.categories)) == len(kind.categories)
+        and all(len(each.encode(errors="replace")) <= MAX_TEXT_BYTES for each in kind.categories)
+        and (kind.name != "decimal" or (kind.bits in (64, WIDE_BITS) and 0 < kind.places <= MAX_PLACES))
     )
 
 
@@ -58,8 +71,13 @@ def _is_no_value(column: Column) -> Any:
     if kind.name == "float64":
         size = column.words[:, 1] % WORD.type(BIAS)
         return size + (first > 0) > 0x7FF0_0000
-    if kind.zone:
-        return abs(column.words[:, -1].astype(np.int32).astype(np.int64)) >= _SECONDS_A_DAY
+    if kind.name == "duration":  # pandas shows the least as a missing one
+        return (column.words == 0).all(-1)
+    if farthest := _FARTHEST.get(kind.name):
+        is_far = (first < WORD.type(BIAS - farthest)) | (first > WORD.type(BIAS + farthest))
+        if not kind.zone:
+            return is_far
+        return is_far | (abs(column.words[:, -1].astype(np.int32).astype(np.int64)) >= _SECONDS_A_DAY)
     if spare := -kind.bits % 32:
         top = first.astype(np.int64) - BIAS
         return (top < -(BIAS >> spare)) | (top >= BIAS >> spare)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import spu_kernels as sk
@@ -131,6 +132,8 @@ FRAME = pd.DataFrame(
         "kind": ["a", "b", None],
         "wide": [Decimal(f"{sign}{10**30}.01") for sign in "+-"] + [Decimal(0)],
         "time": pd.to_datetime(["2024-07-01", "1969-01-01", None]).tz_localize("America/Lima"),
+        "day": pd.to_datetime(["2024-07-01", "1969-01-01", None]),
+        "span": pd.to_timedelta([0, -1, None], "D"),
         "nothing": [None] * 3,
         "text": ["a rather long name", "é", None],
     }
@@ -145,6 +148,9 @@ CELLS = {  # a column, a row, a word and what is put there
     "a category before it": ("kind", 0, 0, 0),
     "a decimal beyond its bits": ("wide", 0, 0, 0xC000_0000),
     "an offset of days": ("time", 0, 2, 86_400),
+    "a time beyond the range": ("time", 0, 0, 0xFFFF_FFFF),
+    "a date that no timestamp holds": ("day", 0, 0, 0),
+    "a duration that shows as missing": ("span", 0, 0, 0),
 }
 
 
@@ -181,7 +187,14 @@ def test_a_malformed_cell_stops_all(name, monkeypatch):
         share_altered(monkeypatch, with_word(*CELLS[name]), [CELLS[name][0]])
 
 
+def with_kind(name, /, **changes):
+    return lambda rows: with_column(rows, name, kind=rows.columns[name].kind._replace(**changes))
+
+
 TABLES = {
+    "no columns": lambda rows: replace(rows, columns=OrderedDict()),
+    "a category twice": with_kind("nothing", name="category", categories=("a", "a")),
+    "a decimal of too many places": with_kind("n", name="decimal", bits=64, places=30),
     "an absent row": lambda rows: replace(rows, present=np.array([True, False, True])),
     "a value in an empty column": lambda rows: with_column(rows, "nothing", missing=np.zeros(3, bool)),
     "words of another type": lambda rows: with_column(
@@ -286,9 +299,7 @@ def test_an_owner_cannot_ignore_what_the_script_declares(asked, monkeypatch):
 
 
 def test_whatever_a_reader_gives_is_as_declared():
-    frame = FRAME.assign(
-        whole=[Decimal(7)] * 3, huge=np.uint64(2**63), day="2024-07-01", span=pd.Timedelta(1, "D")
-    )
+    frame = FRAME.assign(whole=[Decimal(7)] * 3, huge=np.uint64(2**63), day="2024-07-01")
     tried = {
         "n": ["integer", "int32", "uint64", "decimal", "decimal[0]", "decimal[3]", "float32", "text[20]"],
         "flag": [bool, int, "category"],
@@ -306,3 +317,11 @@ def test_whatever_a_reader_gives_is_as_declared():
             rows = validity.without_tags(frames.load(lambda: frame, request, 1000)[0])
             assert request.admits({name: rows.columns[name].kind}), (name, each)
             assert validity.has_its_types(rows), (name, each)
+
+
+def test_the_farthest_times_that_a_reader_gives_pass():
+    days = np.array([-1, 1]) * (2**62 // 86_400_000_000)
+    times = pa.array([1 - 2**62, 2**62 - 1], pa.timestamp("us"))
+    table = pa.table({"day": pa.array(days.astype(np.int32), pa.date32()), "time": times, "local": times})
+    with session() as mpc:
+        assert mpc.table("bob", lambda: table, types={"local": "timestamp[Etc/GMT-14]"}).columns
