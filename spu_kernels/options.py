@@ -17,7 +17,7 @@ _NAMES = "alice", "bob", "carol", "dave"
 COUNTS = {2: "two", 3: "three", 4: "four"}
 _MIN_FRACTION_BITS = 8
 _MAX_THREADS = 4096
-_MIN_MEMORY, _MAX_MEMORY = 1 << 20, 1 << 60
+MIN_MEMORY, _MAX_MEMORY = 1 << 20, 1 << 60
 _OWN = {"threads", "memory", "room"}  # each party may choose these for itself
 
 
@@ -76,7 +76,7 @@ class Options:
         )
         fraction_bits = given.get("fraction_bits", _DEFAULT_FRACTION_BITS[ring])
         steps, network = given.get("max_loop_steps"), given.get("network", "wan")
-        memory = whole_number("memory", given.get("memory", default_memory()), _MIN_MEMORY, _MAX_MEMORY)
+        memory = whole_number("memory", given.get("memory", default_memory()), MIN_MEMORY, _MAX_MEMORY)
         return cls(
             tuple(parties),
             helper if roles.has_helper else None,

@@ -7,12 +7,12 @@ from numbers import Real
 from typing import Any
 
 from protocols.crypto import parameters
-from protocols.errors import ConfigError
+from protocols.errors import DEPARTED, CheatingError, ConfigError
 from protocols.registry import PROTOCOLS
 from protocols.runtime import OperationHeader, Traffic, Transport
 from spu_kernels.deploy.cluster import Cluster, check_address, read_cluster
 from spu_kernels.deploy.warming import warm_up
-from spu_kernels.options import Options
+from spu_kernels.options import MIN_MEMORY, Options
 from spu_kernels.release import RELEASE
 from spu_kernels.runtime.engine import Engine
 from spu_kernels.runtime.launcher import launcher_of_script
@@ -139,6 +139,11 @@ def _with_least_memory(options: Options, transport: Transport) -> Options:
     own = _LIMITS.pack(options.memory, options.room)
     notes = transport.announce({"operation": "memory"}, {transport.local[0]: own})
     transport.traffic = Traffic()
+    for party, note in zip(options.parties, notes):
+        if len(note) != _LIMITS.size or min(_LIMITS.unpack(note)) < MIN_MEMORY:
+            reason = f"{DEPARTED}: {party} has announced a memory that no option gives"
+            transport.close(reason)
+            raise CheatingError(reason)
     memory, room = map(min, zip(*map(_LIMITS.unpack, notes)))
     return replace(options, memory=memory, room=room)
 

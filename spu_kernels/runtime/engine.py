@@ -14,7 +14,7 @@ import hal
 from hal.core.encoding import shadow_of
 from hal.ops import boundary, evidence, reserving
 from hal.ops.stacking import Pick, Stacking
-from protocols.errors import Mismatch, UnsupportedError
+from protocols.errors import DEPARTED, CheatingError, Mismatch, UnsupportedError
 from protocols.ring import threads
 from protocols.runtime import (
     Conversation,
@@ -140,14 +140,21 @@ class Engine:
         task: str,
         answer: Callable[[str], str | None],
         undo: Callable[[], None] = lambda: None,
+        speaker: str | None = None,
     ) -> dict[str, str]:
-        """Every party's public answer. If one cannot give it, all `undo` theirs and raise, in step."""
+        """Every party's public answer. If one cannot give it, all `undo` theirs and raise, in step.
+
+        With a `speaker`, the others have nothing to say, and so cannot fail in its place.
+        """
         self._require_permitted(header)
         parties = self.options.parties
 
         def exchange(own: Notes) -> Notes:
             with self.progress(f"{header['operation']}: waiting for the other parties"):
                 heard = self.transport.announce(header, {parties.index(x): note for x, note in own.items()})
+            for party, note in zip(parties, heard):
+                if note and speaker not in (None, party):
+                    raise CheatingError(f"{DEPARTED}: {party} has answered in the place of {speaker}")
             return dict(zip(parties, heard))
 
         def encoded(party: str) -> bytes:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 
-from protocols.errors import PartyError, RangeError, UnsupportedError, needing_extra
+from protocols.errors import CheatingError, PartyError, RangeError, UnsupportedError, needing_extra
 from protocols.runtime import Traffic
 from spu_kernels.compiler import pipeline
 from spu_kernels.compiler.specialisation import SpecialisationCache
@@ -54,6 +54,9 @@ def one_thread(method: _Method) -> _Method:
             )
         try:
             return method(self, *args, **kwargs)
+        except CheatingError as error:
+            self._fail(error)
+            raise
         finally:
             self._in_use.release()
 
@@ -173,8 +176,12 @@ class Session:
         table = self._share(owner, load, None, table=TableSource(source, request))
         if not may_cheat:
             return Table(table._rows, origin=Origin(owner, cells))
-        vetting.vet_table(owner, table, request)
+        self._vet(owner, table, request)
         return table  # with no origin, so that its owner is never asked to sort it or to look up keys
+
+    @one_thread
+    def _vet(self, owner: str, table: Table, request: Request) -> None:
+        vetting.vet_table(owner, table, request)
 
     @one_thread
     def intersect(self, a: Table, b: Table, on: Names, to: str) -> Any:
@@ -227,7 +234,9 @@ class Session:
             header = {"operation": "input", "owner": owner}
             if in_place_of:
                 header["shared values"] = engine.identify([x._stored for x in in_place_of])
-            heard = engine.poll(header, "share its input", lambda party: load() if party == owner else "")
+            heard = engine.poll(
+                header, "share its input", lambda party: load() if party == owner else "", speaker=owner
+            )
         except (KeyboardInterrupt, SystemExit) as error:
             self._fail(error)
             raise

@@ -85,6 +85,40 @@ def test_no_share_of_a_reveal_leaves_before_all_have_agreed(monkeypatch):
     assert 4 * 1000 in sizes and 4 * 14 not in sizes
 
 
+def announcing(monkeypatch, cheater, operation, note):
+    """The same note to all, so that no comparison finds it."""
+    announce = GrpcTransport.announce
+
+    def cheating(transport, header, notes):
+        is_due = (transport._name, header["operation"]) == (cheater, operation)
+        return announce(transport, header, dict.fromkeys(notes, note) if is_due else notes)
+
+    monkeypatch.setattr(GrpcTransport, "announce", cheating)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("note", [b"", bytes(16)])
+def test_an_impossible_memory_stops_all(note, monkeypatch):
+    announcing(monkeypatch, "bob", "memory", note)
+    assert [type(result) for result in play("bob")] == [sk.CheatingError] * 3
+
+
+@pytest.mark.slow
+def test_no_party_can_fail_in_an_owner_s_place(monkeypatch):
+    """A script that skips an owner who has no file would add up fewer owners, at the cheater's choice."""
+    announcing(monkeypatch, "bob", "input", b"\xffFileNotFoundError")
+    cluster = new_cluster(NAMES, protocol="four_party")
+
+    def script(name):
+        with sk.connect(cluster, name) as mpc:
+            with pytest.raises(sk.CheatingError):
+                mpc.input("alice", lambda: np.arange(9))
+            with pytest.raises(sk.PartyError, match="has ended"):
+                mpc.input("bob", lambda: np.arange(9))
+
+    assert in_threads(script, NAMES) == [None] * 4
+
+
 def test_init_writes_its_cluster_file(tmp_path, capsys):
     addresses = [f"{member.name}={member.address}" for member in new_cluster(NAMES).members]
     assert not main(["init", str(tmp_path), *addresses, "--protocol", "four_party"])
