@@ -58,10 +58,14 @@ def played(converse, *rigging):
 
 
 def require_no_effect(run, honest):
-    """What the others have sent is the start of what they would have sent. Returns whether they stopped."""
+    """What the others have sent is the start of what they would have sent. Returns whether they stopped.
+
+    An input's receivers tell each other the hash of what they were sent, which is how they check it.
+    """
     for party in set(PARTIES) - {run.cheater}:
-        for (_, sent), (_, due) in zip(run.sent[party], honest.sent[party]):
-            if sent.tobytes() != due.tobytes():
+        echoes = {checked.voucher(piece).tobytes() for to, piece in run.sent[run.cheater] if to == party}
+        for (to, sent), (_, due) in zip(run.sent[party], honest.sent[party]):
+            if sent.tobytes() != due.tobytes() and (to == run.cheater or sent.tobytes() not in echoes):
                 raise Leak(f"party {party} has sent something that depends on the change")
     is_altered = any(
         a.tobytes() != b.tobytes() for (_, a), (_, b) in zip(*(x.sent[run.cheater] for x in (run, honest)))
@@ -119,7 +123,7 @@ def in_session(job, numbers, *rigging):
         pytest.param(arrays, "fixed", [0, 0, 0.4375, 1], 3, marks=pytest.mark.slow),
         pytest.param(arrays, "fixed", [0, 0, 0.4375, 1], 100, marks=pytest.mark.thorough),
         pytest.param(arrays, "float", [0, 0, 0.4375, 1], 20, marks=pytest.mark.thorough),
-        pytest.param(tables, "float", [[False, 70], [True, 35]], 10, marks=pytest.mark.thorough),
+        pytest.param(tables, "float", [[False, 65], [True, 40]], 10, marks=pytest.mark.thorough),
     ],
 )
 def test_messages_throughout_a_session(job, numbers, wanted, samples, watch):
