@@ -109,7 +109,7 @@ def possible_faults(sides: Sequence[Rows], plan: Join) -> list[str]:
     kinds = {name: [side.columns[name].kind for side in sides] for name in plan.on}
     return [
         *(_not_unique(side) for side, is_unique in zip(("left", "right"), plan.unique) if is_unique),
-        _REPEATED if plan.max_rows is None else too_long(plan.max_rows),
+        REPEATED if plan.max_rows is None else too_long(plan.max_rows),
         *(
             too_many_digits(name)
             for name, own in kinds.items()
