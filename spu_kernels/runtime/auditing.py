@@ -191,7 +191,7 @@ class AuditedSession(Session):
 
     @one_thread
     def intersect(self, a: Table, b: Table, on: Names, to: str) -> Any:
-        owned, kinds = intersecting.arguments([a, b], on, to)
+        owned, kinds = intersecting.arguments(self._engine, [a, b], on, to)
         keys = [[table._rows.columns[name] for name in kinds] for table in owned.values()]
         event = self._event("intersect", {"receivers": [to]}, keys)
         what = (

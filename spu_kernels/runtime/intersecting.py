@@ -62,8 +62,11 @@ def matches(
     return {owners[rank]: found for rank, found in results.items() if found is not None}
 
 
-def arguments(tables: Sequence[Any], on: Names, to: str) -> tuple[dict[str, Any], dict[str, Kind]]:
+def arguments(
+    engine: Engine, tables: Sequence[Any], on: Names, to: str
+) -> tuple[dict[str, Any], dict[str, Kind]]:
     """The tables by owner, with the receiver's first; and the kind in which each key is compared."""
+    engine.require_trust("`intersect`", "Reveal `a.join(b[on], on)` to that owner instead")
     if not all(isinstance(table, Table) and table._origin for table in tables):
         raise UnsupportedError(
             "`intersect` takes tables as `mpc.table` gave them, since each owner works on its own rows in "
@@ -80,7 +83,7 @@ def arguments(tables: Sequence[Any], on: Names, to: str) -> tuple[dict[str, Any]
 
 def intersect(engine: Engine, tables: Sequence[Any], on: Names, to: str) -> Any:
     """The rows of `to` that match, as a data frame at that party."""
-    owned, kinds = arguments(tables, on, to)
+    owned, kinds = arguments(engine, tables, on, to)
     names, keys = list(kinds), dict[str, Keys]()
 
     def prepare(party: str) -> None:

@@ -162,7 +162,7 @@ class Session:
                 "`table` takes a path or a function, so that only the owner needs the data: "
                 "write `lambda: data`"
             )
-        options, may_cheat = self._engine.options, self._engine.settings.may_cheat
+        options = self._engine.options
         request, cells = Request.parse(columns, types, delimiter, decimal, encoding, missing), {}
 
         def load(source: Any = source) -> Table:
@@ -171,10 +171,10 @@ class Session:
             most = min(structure.MAX_ELEMENTS, options.room // (2 * options.ring // 8))
             rows, own = frames.load(source, request, most)
             cells.update(own)
-            return Table(validity.without_tags(rows) if may_cheat else rows)
+            return Table(rows)
 
         table = self._share(owner, load, None, table=TableSource(source, request))
-        if not may_cheat:
+        if not self._engine.settings.may_cheat:
             return Table(table._rows, origin=Origin(owner, cells))
         self._vet(owner, table, request)
         return table  # with no origin, so that its owner is never asked to sort it or to look up keys
@@ -196,7 +196,6 @@ class Session:
         Returns:
             At `to`, a data frame of its own matching rows. At the other parties, None.
         """
-        self._engine.require_trust("`intersect`", "Reveal `a.join(b[on], on)` to that owner instead")
         return intersecting.intersect(self._engine, [a, b], on, to)
 
     def _join(self, sides: Sequence[Rows], plan: Join, work: Callable[[], Rows]) -> Rows:
@@ -222,6 +221,8 @@ class Session:
 
         def load() -> str:
             data = engine.load(owner, loader, like, table) if not names else loader()
+            if table and engine.settings.may_cheat:
+                data = Table(validity.without_tags(data._rows))
             named = list(zip(jax.tree.leaves(data), names or structure.leaf_names(data, f"{owner}'s input")))
             types = [structure.by_column(structure.type_of, *each) for each in named]
             description = structure.describe(data, types, rebuildable=like is None)
