@@ -16,7 +16,7 @@ def register(commands: Any) -> None:
         "--output", metavar="FILE", type=Path, help="default: NAME.outline.onnx, beside the model"
     )
     parser.add_argument(
-        "--depth", metavar="N", type=int, help="pad trees to this; default: that of the deepest"
+        "--depth", metavar="N", type=int, help="pad every tree to this depth, to hide their sizes"
     )
     parser.set_defaults(command=outline)
 

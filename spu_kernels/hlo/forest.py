@@ -1,8 +1,11 @@
-"""The sum of complete binary trees, in plain JAX, with nothing in its shapes but their number and depth.
+"""The sum of binary trees, in plain JAX, with nothing in its shapes that tells how a tree branches.
 
-A node sends x left if sign * x[feature] <= threshold. Nodes are numbered level by level. Shallow trees make
-all their tests at once, and deep ones are walked. A threshold comes twice: as a number that fixed point can
-hold, and as its `order_key`, which is exact.
+A node sends x left if sign * x[feature] <= threshold. A threshold comes twice: as a number that fixed point
+can hold, and as its `order_key`, which is exact.
+
+Complete trees have their nodes numbered level by level. Shallow ones make all their tests at once, and deep
+ones are walked. Trees of any other shape come in pieces of one size, each with some leaves and all the tests
+above those. A matrix product then counts the wrong turns on the way to each leaf.
 """
 
 import jax
@@ -10,8 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_SHALLOW = 6  # levels: with more, testing every node sends several times what a walk does
+SHALLOW = 6  # levels: with more, testing every node sends several times what a walk does
 _LARGEST, _STEP = 2.0**43, 2.0**-18  # of fixed point, with its usual 18 fraction bits
+_LIMBS, LIMB_BITS, SUM_BITS = 4, 16, 60  # of a leaf as a whole number, and of any sum of leaves
+EXPONENTS = -126, 128 - SUM_BITS  # of the unit of those
 
 
 def order_key(x: Array) -> Array:
@@ -28,7 +33,10 @@ def nodes(
     *,
     columns: int | None,
 ) -> list[np.ndarray]:
-    """As `total` takes them, from arrays [tree, node]. `passes` says whether a missing value goes left."""
+    """As the totals take them, from arrays [tree, node]. `passes` says whether a missing value goes left.
+
+    Given the number of `columns`, matrices pick the features. Otherwise indices do.
+    """
     with np.errstate(over="ignore"):
         single = thresholds.astype(np.float32)
     keys = np.sign(single).astype(np.int32) * np.abs(single).view(np.int32)
@@ -36,21 +44,36 @@ def nodes(
     rough = np.clip(np.where(single < 0, np.minimum(single, -_STEP), single), -_LARGEST, _LARGEST).astype(
         np.float32
     )
-    if not selector_size(features.shape, columns):
+    if not columns:
         return [rough, keys, features, signs < 0, passes]
-    selectors = np.zeros((2, columns or 0, *features.shape), np.int8)
+    selectors = np.zeros((2, columns, *features.shape), np.int8)
     trees, places = np.indices(features.shape)
     selectors[:, features, trees, places] = signs, np.where(passes, -1, 1)
     return [rough, keys, *selectors]
 
 
-def selector_size(shape: tuple[int, ...], columns: int | None) -> int:
-    """How many numbers pick the features of nodes [tree, node]. Trees that are walked have none."""
-    return 2 * columns * shape[0] * shape[1] if columns and shape[1] < 1 << _SHALLOW else 0
+def whole_leaves(leaves: np.ndarray, trees: np.ndarray) -> list[np.ndarray]:
+    """As `forest_sum` takes them, from leaves [leaf, output] and the tree of each; or nothing.
+
+    Whole numbers serve unless a result could come from leaves 2^40 times smaller than the largest sum.
+    """
+    sizes, starts = np.abs(leaves.astype(np.float64)), np.flatnonzero(np.diff(trees, prepend=-1))
+    most = np.maximum.reduceat(sizes, starts).sum(0)
+    least = np.maximum(
+        np.minimum.reduceat(sizes, starts).max(0), np.min(sizes, 0, initial=np.inf, where=sizes > 0)
+    )
+    if len(starts) >> (31 - LIMB_BITS) or not np.all((most < 2.0**127) & (most <= least * 2.0**40)):
+        return []
+    exponents = np.frexp(most)[1] - (SUM_BITS - 1)  # a bit is spare, since leaves may round up
+    if exponents.min() < EXPONENTS[0]:
+        return []
+    whole = np.rint(np.ldexp(sizes, -exponents)).astype(np.int64)
+    limbs = np.stack([whole >> LIMB_BITS * i & (1 << LIMB_BITS) - 1 for i in range(_LIMBS)], 1)
+    return [(limbs * np.sign(leaves)[:, None]).astype(np.int32), exponents.astype(np.int32)]
 
 
 def total(x: Array, leaves: Array, *tests: Array) -> Array:
-    """[row, output], from x [row, feature] and leaves [tree, leaf, output]."""
+    """[row, output] of complete trees, from x [row, feature] and leaves [tree, leaf, output]."""
     depth = leaves.shape[1].bit_length() - 1
     if len(tests) == 5:
         ends = _walked(x, depth, *tests)
@@ -59,6 +82,33 @@ def total(x: Array, leaves: Array, *tests: Array) -> Array:
     above, turns_left = (1 << levels) - 1 + (leaf >> (depth - levels)), leaf >> (depth - 1 - levels) & 1 == 0
     is_reached = (forest_tests(x, *tests)[:, :, above] == turns_left).all(2)
     return is_reached.reshape(len(x), -1).astype(leaves.dtype) @ leaves.reshape(-1, leaves.shape[2])
+
+
+def reached(x: Array, turns: Array, offsets: Array, *tests: Array) -> Array:
+    """[row, leaf], for trees in pieces.
+
+    A leaf's wrong turns number its offset [piece, leaf], plus its `turns` [piece, test, leaf] for the tests
+    that pass. The count may wrap around in their narrow dtype, but never as far as zero.
+    """
+    if len(tests) == 5:
+        rough, keys, features, is_negated, passes = tests
+        value = jnp.take(x, features, 1, mode="clip")
+        passed = _goes_left(value, forest_thresholds(rough, keys), is_negated, passes)
+    else:
+        passed = forest_tests(x, *tests)
+    wrong = jnp.einsum("rpt,ptl->rpl", passed.astype(turns.dtype), turns) + offsets
+    return (wrong == 0).reshape(len(x), offsets.size)
+
+
+@jax.jit
+def forest_sum(is_reached: Array, leaves: Array, limbs: Array, exponents: Array) -> Array:
+    """`is_reached @ leaves`, added up in whole numbers, so that classes with equal votes tie exactly.
+
+    Those are cut into `limbs` [leaf, limb, output], and count in 2^`exponents` [output].
+    """
+    sums = jnp.tensordot(is_reached.astype(np.int32), limbs, 1).astype(np.float32)
+    whole = sum(sums[:, i] * 2.0 ** (LIMB_BITS * i) for i in range(_LIMBS))
+    return whole * lax.bitcast_convert_type(exponents + 127 << 23, np.float32)
 
 
 @jax.jit
@@ -79,6 +129,11 @@ def forest_thresholds(rough: Array, keys: Array) -> Array:
     return jnp.where(keys < 0, -size, size)
 
 
+def _goes_left(value: Array, threshold: Array, is_negated: Array, passes: Array) -> Array:
+    value = jnp.where(is_negated, -value, value)
+    return jnp.where(jnp.isnan(value), passes, value <= threshold)
+
+
 def _walked(x: Array, depth: int, rough: Array, keys: Array, *fields: Array) -> Array:
     """[tree, row]: the leaf that each reaches."""
     places = jnp.zeros((len(keys), len(x)), np.int32)
@@ -91,6 +146,5 @@ def _walked(x: Array, depth: int, rough: Array, keys: Array, *fields: Array) -> 
         )
         threshold = forest_thresholds(jnp.take_along_axis(rough[:, own], places, 1, mode="clip"), key)
         value = jnp.take_along_axis(x, feature.T, 1, mode="clip").T
-        value = jnp.where(is_negated & 1 > 0, -value, value)
-        places = 2 * places + ~jnp.where(jnp.isnan(value), passes & 1 > 0, value <= threshold)
+        places = 2 * places + ~_goes_left(value, threshold, is_negated & 1 > 0, passes & 1 > 0)
     return places

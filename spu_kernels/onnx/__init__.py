@@ -17,7 +17,8 @@ def load(
 
     Args:
         path: The model's file, or an outline that `spu-kernels outline` made from it.
-        depth: The depth to which every tree is padded. The default is that of the deepest.
+        depth: A depth to which every tree is padded, which hides their sizes. By default, trees of more than
+            six levels are not padded, and cost in proportion to their nodes.
 
     Returns:
         A pair `fn, weights`, such that `fn(weights, *inputs)` is the list of the model's outputs. An outline

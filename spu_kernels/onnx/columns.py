@@ -16,6 +16,7 @@ def columns(model: onnx.ModelProto) -> dict[str, int]:
     """
     graph, steps = model.graph, []
     read = {x.input[0] for x in graph.node if x.domain == CLASSICAL and x.op_type.startswith("TreeEnsemble")}
+    read |= {x.input[0] for x in graph.node if x.op_type == "Gather" and not read.isdisjoint(x.output)}
     wanted = set(read)
     for node in reversed(graph.node):
         if not wanted.isdisjoint(filter(None, node.output)):

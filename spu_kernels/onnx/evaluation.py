@@ -13,7 +13,8 @@ from spu_kernels.onnx import limits, widths
 from spu_kernels.onnx.operators.elementwise import DTYPES
 from spu_kernels.onnx.public_constants import SHAPE_READERS, static_places
 from spu_kernels.onnx.reading import WEIGHT, array_of, as_node, opset, shown
-from spu_kernels.onnx.table import OPERATORS, STANDARD, Node
+from spu_kernels.onnx.table import OPERATORS, OURS, STANDARD, Node
+from spu_kernels.onnx.upgrading import upgraded
 from spu_kernels.versions import enable_x64
 
 _Misfit = also(ConfigError, ValueError)
@@ -27,6 +28,7 @@ class Function:
 
     def __init__(self, outline: onnx.ModelProto) -> None:
         graph, self._opset = outline.graph, opset(outline)
+        self._of_format_1 = outline if opset(outline, OURS) == 1 else None
         self._nodes = list(map(as_node, graph.node))
         self._constants = {each.name: array_of(each) for each in graph.initializer}
         self._inputs = {
@@ -52,6 +54,9 @@ class Function:
             )
         shapes = {key: np.shape(x) for key, x in weights.items()} if isinstance(weights, Mapping) else None
         if shapes != {key: x.shape for key, x in self.weight_types.items()}:
+            if shapes and self._of_format_1:
+                arrays = {key: _array(x) for key, x in weights.items()}
+                return Function(upgraded(self._of_format_1, arrays))(weights, *inputs)
             raise _Misfit(
                 "these weights are not this model's. Its outline must come from the same file and depth"
             )

@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from protocols.errors import ConfigError, Error
 from spu_kernels.onnx import limits, public_constants
 from spu_kernels.onnx.columns import columns
+from spu_kernels.onnx.folding import folded
 from spu_kernels.onnx.reading import OUTLINE_VERSION, WEIGHT, array_of, as_node, checked, opset, shown
 from spu_kernels.onnx.table import CLASSICAL, LIFTS, OURS, STANDARD, Node
 
@@ -69,14 +70,10 @@ def _split(model: onnx.ModelProto, depth: int | None) -> tuple[onnx.ModelProto, 
             for name in node.outputs
         ]
         protos.append(helper.make_node(node.kind, operands, results, domain=node.domain, **node.attributes))
-    declared = [
-        helper.make_tensor_value_info(WEIGHT + key, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        for key, x in weights.items()
-    ]
     graph = helper.make_graph(
         protos,
         "outline",
-        [*map(_type_alone, inputs), *declared],
+        [*map(_type_alone, inputs), *itertools.starmap(declared_weight, weights.items())],
         [*map(_type_alone, model.graph.output)],
         kept,
     )
@@ -85,6 +82,10 @@ def _split(model: onnx.ModelProto, depth: int | None) -> tuple[onnx.ModelProto, 
         helper.make_opsetid(OURS, OUTLINE_VERSION),
     ]
     return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION), weights
+
+
+def declared_weight(key: str, x: Any) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(WEIGHT + key, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
 
 
 def _type_alone(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
@@ -102,7 +103,7 @@ def _type_alone(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
 def _plain_nodes(model: onnx.ModelProto, constants: dict[str, Any], depth: int | None) -> Iterator[Node]:
     """In which every array is an input. `constants` gains those that were attributes."""
     outputs, widths, names = {each.name for each in model.graph.output}, columns(model), itertools.count()
-    lifted = 0
+    nodes, lifted = _needed(folded(list(map(as_node, model.graph.node)), constants), list(outputs)), 0
 
     def constant(array: Any) -> str:
         name = f"#lifted {next(names)}"
@@ -111,7 +112,7 @@ def _plain_nodes(model: onnx.ModelProto, constants: dict[str, Any], depth: int |
 
     for name in sorted(outputs & constants.keys()):
         yield Node(STANDARD, "Identity", [constant(constants.pop(name))], [name])
-    for node in map(as_node, model.graph.node):
+    for node in nodes:
         if node.kind == "Constant":
             [(form, value)] = node.attributes.items()
             array = (
@@ -122,6 +123,8 @@ def _plain_nodes(model: onnx.ModelProto, constants: dict[str, Any], depth: int |
             fill = node.attributes.get("value", np.zeros(1, np.float32)).reshape(())
             node = Node(STANDARD, "Expand", [constant(fill), *node.inputs], node.outputs)
         elif node.domain == CLASSICAL and node.kind in LIFTS:
+            if node.kind == "LabelEncoder":
+                node.attributes["opset"] = opset(model, CLASSICAL)
             kind, attributes, arrays = LIFTS[node.kind](widths.get(node.inputs[0]), depth, **node.attributes)
             lifted += sum(limits.size(x.shape, "the model") for x in arrays)
             limits.LIFTED.require(lifted, "the model")

@@ -11,7 +11,7 @@ from spu_kernels.onnx import limits
 
 MAX_DEPTH, _MAX_NUMBERS = 24, 1 << 27
 _FIELDS = {"feature": np.int32, "sign": np.int8, "threshold": np.float64, "passes": bool}
-_TEST = np.dtype(list(_FIELDS.items()))
+TEST = np.dtype(list(_FIELDS.items()))
 
 
 class Branch(NamedTuple):
@@ -19,7 +19,7 @@ class Branch(NamedTuple):
     feature: int
     values: Sequence[float]  # a threshold, or the members of a set
     if_missing: bool
-    # Made when asked for, and once. A file's cycle is found as too great a depth.
+    # Made when asked for, and once, since branches may share a child.
     yes: Callable[[], "Tree"]
     no: Callable[[], "Tree"]
 
@@ -54,11 +54,11 @@ def padded(trees: Sequence[Tree], columns: int | None, depth: int | None) -> lis
     tests, children = [], []
     while any(isinstance(node, Branch) for node in levels[-1]):
         _require_room(len(trees), len(levels), 1)
-        own, below = zip(*(_test(node, columns) for node in levels[-1]))
+        own, below = zip(*(test_of(node, columns) for node in levels[-1]))
         distinct = {id(node): node for pair in below for node in pair}
         places = {key: place for place, key in enumerate(distinct)}
         levels.append(list(distinct.values()))
-        tests.append(np.array(list(own), _TEST))
+        tests.append(np.array(list(own), TEST))
         children.append(np.array([[places[id(node)] for node in pair] for pair in below], np.int32))
 
     deepest = max(len(tests), 1)
@@ -69,17 +69,28 @@ def padded(trees: Sequence[Tree], columns: int | None, depth: int | None) -> lis
     depth = depth or deepest
     _require_room(len(trees), depth, len(levels[-1][0]))
     reached: np.ndarray = np.arange(len(trees))[:, None]
-    fields = np.zeros((len(trees), (1 << depth) - 1), _TEST)
+    fields = np.zeros((len(trees), (1 << depth) - 1), TEST)
     for level, (test, pairs) in enumerate(zip(tests, children)):
         fields[:, (1 << level) - 1 : (2 << level) - 1] = test[reached]
         reached = pairs[reached].reshape(len(trees), -1)
     leaves = np.array(levels[-1])[reached.repeat(1 << (depth - len(tests)), 1)]
-    selectors = forest.selector_size(fields.shape, columns)
-    limits.LIFTED.require(selectors, f"a forest over {columns or 0:,} columns")
-    return [leaves, *forest.nodes(*(fields[name].copy() for name in _FIELDS), columns=columns)]
+    return [leaves, *arrays_of(fields, columns if depth <= forest.SHALLOW else None)]
 
 
-def _test(node: Tree, columns: int | None) -> tuple[tuple[int, int, float, bool], list[Tree]]:
+def arrays_of(tests: np.ndarray, columns: int | None) -> list[np.ndarray]:
+    """`forest.nodes`, from an array of `TEST`."""
+    limits.LIFTED.require(2 * (columns or 0) * tests.size, f"a forest over {columns or 0:,} columns")
+    return forest.nodes(*(tests[name].copy() for name in _FIELDS), columns=columns)
+
+
+def is_shallow(trees: Sequence[Tree], columns: int | None) -> bool:
+    level = list(trees)
+    for _ in range(forest.SHALLOW):
+        level = list({id(child): child for node in level for child in test_of(node, columns)[1]}.values())
+    return not any(isinstance(node, Branch) for node in level)
+
+
+def test_of(node: Tree, columns: int | None) -> tuple[tuple[int, int, float, bool], list[Tree]]:
     if not isinstance(node, Branch):
         return (0, 0, 0, False), [node, node]
     if not 0 <= node.feature < (columns or 1 << 31):
@@ -92,5 +103,5 @@ def _require_room(count: int, depth: int, width: int) -> None:
     if depth > MAX_DEPTH or (count * (width + 5)) << depth > _MAX_NUMBERS:
         raise UnsupportedError(
             f"{count:,} trees of depth {depth} or more are too large once they are padded: the limit is "
-            f"{_MAX_NUMBERS:,} numbers. Train them with a smaller max_depth"
+            f"{_MAX_NUMBERS:,} numbers. Give no depth, and they are not padded to one"
         )

@@ -14,7 +14,7 @@ from spu_kernels.onnx.inlining import inlined
 from spu_kernels.onnx.operators.elementwise import DTYPES
 from spu_kernels.onnx.table import CLASSICAL, LIFTS, OPERATORS, OURS, STANDARD, Node, domain_of
 
-OUTLINE_VERSION = 1
+OUTLINE_VERSION = 2
 WEIGHT = "weight:"  # in an outline, it begins the name of each input that is one
 _CONSTANT = {"value", "value_float", "value_floats", "value_int", "value_ints"}
 

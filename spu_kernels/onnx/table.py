@@ -66,5 +66,11 @@ def domain_of(item: Any) -> str:
     return STANDARD if item.domain == "ai.onnx" else item.domain
 
 
+def rounded_up(count: int) -> int:
+    """To one of 1, 2, 3, 4, 6, 8, 12, 16 and so on, so that a shape tells little of what training found."""
+    step = 1 << max(count.bit_length() - 2, 0)
+    return -(-count // step) * step
+
+
 def integers(values: Any) -> list[int]:
     return [int(value) for value in np.ravel(values)]

@@ -18,16 +18,19 @@ from spu_kernels.onnx.operators.elementwise import DTYPES
 from spu_kernels.onnx.table import Node
 from spu_kernels.onnx.x64 import with_x64
 
+_CLASSIFIERS = "Classify", "ForestClassify", "DeepForestClassify", "MachineClassify"
+_KEEP_TYPES = "Impute", "ArrayFeatureExtractor", "Binarize", "Forest", "DeepForest", "Recode"
 # No integer that these make is beyond their operands, or beyond a position.
 _BOUNDED = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Concat"),
     *("Split", "Slice", "Pad", "Trilu", "DepthToSpace", "Gather", "GatherElements", "GatherND", "OneHot"),
     *("Where", "Min", "Max", "Clip", "Sign", "ArgMax", "ArgMin", "TopK", "MaxPool"),
-    *("ArrayFeatureExtractor", "Classify", "ForestClassify", "Impute"),
+    *("ArrayFeatureExtractor", "Impute", "Recode", *_CLASSIFIERS),
 }
-_INDEXED = {"Gather", "GatherElements", "GatherND", "ScatterND", "ArrayFeatureExtractor"}  # by input 1
-_TYPED_BY = {"CastLike": 1, "Where": 1, "OneHot": 2}  # which input, if not the first
-_POSITIONS = {"ArgMax": 0, "ArgMin": 0, "TopK": 1, "MaxPool": 1, "Classify": 0, "ForestClassify": 0}
+# By input 1.
+_INDEXED = {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "ArrayFeatureExtractor"}
+_TYPED_BY = {"CastLike": 1, "Where": 1, "OneHot": 2, "Recode": 2}  # which input, if not the first
+_POSITIONS = {"ArgMax": 0, "ArgMin": 0, "TopK": 1, "MaxPool": 1} | dict.fromkeys(_CLASSIFIERS, 0)
 
 
 def fits(array: np.ndarray) -> bool:
@@ -71,7 +74,7 @@ def result_types(node: Node, types: Sequence[Any], results: Sequence[Any]) -> li
 def _source_type(node: Node, types: Sequence[Any]) -> Any:
     if node.kind == "Cast" and node.attributes["to"] != TensorProto.STRING:
         return DTYPES[node.attributes["to"]]
-    if node.domain and node.kind not in ("Impute", "ArrayFeatureExtractor", "Binarize", "Forest"):
+    if node.domain and node.kind not in _KEEP_TYPES:
         return np.dtype(np.float32)
     return types[_TYPED_BY.get(node.kind, 0)]
 

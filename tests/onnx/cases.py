@@ -18,6 +18,7 @@ SUPPORTED = sorted(
 REFUSED = {
     "_string": "text",
     "STRING": "text",
+    "label_encoder_tensor": "text",
     "identity_sequence": "sequences",
     "identity_opt": "optional values",
     "FLOAT8E8M0": "float8_e8m0",

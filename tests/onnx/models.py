@@ -100,7 +100,10 @@ def exported(estimator, x):
         [("x", FloatTensorType([None, x.shape[1]]))],
     )
     if library == "sklearn":
-        return skl2onnx.to_onnx(estimator, x[:1])
+        last = estimator[-1] if isinstance(estimator, pipeline.Pipeline) else estimator
+        # skl2onnx refuses an isolation forest without this.
+        opsets = {"": 18, "ai.onnx.ml": 3} if isinstance(last, ensemble.IsolationForest) else None
+        return skl2onnx.to_onnx(estimator, x[:1], target_opset=opsets)
     return getattr(onnxmltools, f"convert_{library}")(estimator, initial_types=types)
 
 

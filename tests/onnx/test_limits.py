@@ -8,8 +8,7 @@ from onnx import helper
 
 import spu_kernels as sk
 from tests.capped import capped
-from tests.onnx.graphs import graph, node, reference, saved
-from tests.onnx.models import assert_same, data
+from tests.onnx.graphs import graph, node, saved
 
 ONE, BILLION = np.ones(1, np.float32), np.int64(10**9)
 
@@ -76,11 +75,3 @@ def test_names_are_escaped(nodes, tmp_path):
     with pytest.raises(sk.Error, match=r"\\x1b\[2J") as raised:
         sk.onnx.load(saved(graph(nodes, {"x": ONE}), tmp_path))
     assert "\x1b" not in str(raised.value)
-
-
-@pytest.mark.parametrize("name", ["logistic", "boosting"])
-def test_an_outline_of_format_1_serves_its_model(name):
-    folder, x = Path(__file__).parents[1] / "fixtures/releases/dd5538e/outlines", data("wine")[0][::9]
-    function, _ = sk.onnx.load(folder / f"{name}.outline.onnx")
-    _, weights = sk.onnx.load(folder / f"{name}.onnx")
-    assert_same(sk.secure(function, check=False)(weights, x), reference(folder / f"{name}.onnx", x))

@@ -12,9 +12,11 @@ from onnx import TensorProto, helper, numpy_helper
 import spu_kernels as sk
 from spu_kernels.cli import main
 from tests.onnx.graphs import reference, saved
-from tests.onnx.models import ESTIMATORS, assert_same, trained
+from tests.onnx.models import ESTIMATORS, assert_same, data, trained
 from tests.onnx.test_models import FIXTURES
 from tests.support import grid
+
+FORMAT_1 = FIXTURES.parents[1] / "fixtures/releases/dd5538e/outlines"
 
 
 def outline_of(path, *flags):
@@ -82,6 +84,27 @@ def test_two_trainings_have_one_outline(name, tmp_path):
     first, second = (sk.onnx.load(path)[1] for path in paths)
     assert any(not np.array_equal(first[key], second[key]) for key in first)
     assert len({outline_of(path).read_bytes() for path in paths}) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "depth"),
+    [("logistic", None), ("boosting", None), ("deep", None), ("deep", 8), ("voting", None)],
+)
+def test_an_outline_of_format_1_serves_its_model(name, depth):
+    """`deep` is a scaler and a forest of depth 8. `voting` has two such forests, a shallow one and a line."""
+    path, x = FORMAT_1 / f"{name}.onnx", data("wine")[0][::9]
+    function, _ = sk.onnx.load(FORMAT_1 / f"{name}.outline.onnx")
+    own, weights = sk.onnx.load(path, depth=depth)
+    assert str(jax.make_jaxpr(function)(weights, x)) == str(jax.make_jaxpr(own)(weights, x))
+    run = jax.jit(function) if depth else sk.secure(function, check=False)
+    assert_same(run(weights, x), reference(path, x), 1e-5, 1e-5)
+
+
+def test_an_outline_of_format_1_refuses_other_weights():
+    function, _ = sk.onnx.load(FORMAT_1 / "deep.outline.onnx")
+    for other in ("voting", "boosting"):
+        with pytest.raises(sk.ConfigError, match="not this model's"):
+            function(sk.onnx.load(FORMAT_1 / f"{other}.onnx")[1], data("wine")[0])
 
 
 def test_equal_weights_that_an_exporter_merged_do_not_show(tmp_path):

@@ -75,3 +75,30 @@ def test_resizing_by_many_scales(grid, tmp_path):
     modes = itertools.cycle([*MODES, {"mode": "linear"}, {"mode": "cubic"}, MODES[0]])
     for size, scale in itertools.product([5, 10, 20], np.arange(3, 24, 2) / 10):
         resized(tmp_path, size, scale, coordinate_transformation_mode=grid, **next(modes))
+
+
+@pytest.mark.parametrize("opset", [2, 4])
+def test_a_label_encoder_with_a_missing_key_and_a_repeated_one(opset, tmp_path):
+    x, keys = np.float32([0, -0.0, 1, np.nan, 2, 1e20]), [0, 1, np.nan, 1, 1e20]
+    encoder = node(
+        "LabelEncoder", "x", domain="ai.onnx.ml", keys_floats=np.float32(keys), values_int64s=range(5, 10)
+    )
+    model = graph([encoder], {"x": x})
+    model.opset_import[1].version = opset
+    path = saved(model, tmp_path)
+    assert_same(served(path, x), reference(path, x))
+
+
+def test_a_label_encoder_of_text_is_refused(tmp_path):
+    encoder = node("LabelEncoder", "x", domain="ai.onnx.ml", keys_int64s=[1], values_strings=["one"])
+    with pytest.raises(sk.UnsupportedError, match="give the categories numbers"):
+        sk.onnx.load(saved(graph([encoder], {"x": SMALL}), tmp_path))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
+def test_scattering_to_secret_places_that_repeat(reduction, tmp_path):
+    x, places = np.float32([[1, -2, 3e6], [4e-3, 5, -6]]), np.int64([[2, -1, 0, 2], [1, 1, -3, 1]])
+    inputs = {"x": x, "i": places, "u": np.float32([[7, -8, 9, 2], [0.5, 11, -12, 3]])}
+    path = saved(graph([node("ScatterElements", "x i u", axis=-1, reduction=reduction)], inputs), tmp_path)
+    assert_same(served(path, *inputs.values()), reference(path, *inputs.values()), 1e-6, 0)

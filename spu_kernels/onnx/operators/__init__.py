@@ -4,6 +4,7 @@ from spu_kernels.onnx.operators import (
     classical,
     elementwise,
     layers,
+    machines,
     reductions,
     resizing,
     shapes,
@@ -11,4 +12,14 @@ from spu_kernels.onnx.operators import (
     windows,
 )
 
-__all__ = ["classical", "elementwise", "layers", "reductions", "resizing", "shapes", "trees", "windows"]
+__all__ = [
+    "classical",
+    "elementwise",
+    "layers",
+    "machines",
+    "reductions",
+    "resizing",
+    "shapes",
+    "trees",
+    "windows",
+]

@@ -1,4 +1,4 @@
-"""The operators of ai.onnx.ml but for trees. Each is lifted to one of ours, whose weights are inputs."""
+"""The operators of ai.onnx.ml but for trees and SVMs. Each is lifted to ours, whose weights are inputs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,15 +35,22 @@ def classes(numbers: Sequence[int], names: Sequence[str]) -> tuple[dict[str, Any
     return ({"classes": list(names)}, np.arange(len(names))) if names else ({}, np.array(numbers, np.int64))
 
 
-def decided(scores: Array, labels: Array, post_transform: str, complement: Any = 0) -> tuple[Array, Array]:
-    """The best class and the transformed scores. A single score is the second class's."""
+def decided(
+    scores: Array, labels: Array, post_transform: str, complement: Any = None, error: float = 0
+) -> tuple[Array, Array]:
+    """The best class and the transformed scores. A single score is the second class's.
+
+    Scores tie if they are within the relative `error`, and then the first class wins.
+    """
     if scores.shape[1] == 1 and len(labels) == 2:
-        scores = jnp.concatenate([complement - scores, scores], 1)
+        scores = jnp.concatenate([-scores if complement is None else complement - scores, scores], 1)
     if scores.shape[1] == 2:
-        return jnp.where(scores[:, 1] > scores[:, 0], labels[1], labels[0]), TRANSFORMS[post_transform](
-            scores
-        )
-    return jnp.take(labels, scores.argmax(1), mode="clip"), TRANSFORMS[post_transform](scores)
+        first, second = scores.T
+        label = jnp.where(second > (first + abs(first * error) if error else first), labels[1], labels[0])
+    else:
+        ranks = scores + abs(scores * error) >= scores.max(1, keepdims=True) if error else scores
+        label = jnp.take(labels, ranks.argmax(1), mode="clip")
+    return label, TRANSFORMS[post_transform](scores)
 
 
 @lift("Scaler")
@@ -138,6 +145,34 @@ def lift_encoder(*_: Any, cats_int64s: Sequence[int] = (), cats_strings: Any = (
 @operator("Encode", domain=OURS)
 def encode(x: Array, categories: Array) -> Array:
     return (x.astype(categories.dtype)[..., None] == categories).astype(np.float32)
+
+
+@lift("LabelEncoder")
+def lift_mapping(*_: Any, opset: int = 4, **attributes: Any) -> Lifted:
+    def listed(name: str) -> np.ndarray:
+        for form, dtype in (("tensor", None), ("floats", np.float32), ("int64s", np.int64)):
+            given = attributes.get(f"{name}_{form}")
+            if given is not None and (array := np.asarray(given, dtype)).dtype.kind in "iuf":
+                return array.ravel()
+        raise UnsupportedError("a LabelEncoder of text cannot run on secrets: give the categories numbers")
+
+    keys, values = listed("keys"), listed("values")
+    name, usual = ("default_float", -0.0) if values.dtype.kind == "f" else ("default_int64", -1)
+    default = np.ravel(attributes.get("default_tensor", attributes.get(name, usual))).astype(values.dtype)
+    if len(keys) != len(values) or len(default) != 1:
+        raise ValueError("a LabelEncoder needs a value for each key, and one default")
+    # onnxruntime takes the first of equal keys, and finds a key that is NaN only from opset 4 on.
+    keys, firsts = np.unique(keys, return_index=True)
+    values = np.where(np.isnan(keys) & (opset < 4), default, values[firsts])
+    return "Recode", {}, [keys, np.concatenate([default, values])]
+
+
+@operator("Recode", domain=OURS)
+def recode(x: Array, keys: Array, values: Array) -> Array:
+    """The first value is for an x that is no key."""
+    x = jnp.asarray(x)[..., None]
+    matches = (x == keys) ^ (jnp.isnan(x) & jnp.isnan(keys))
+    return jnp.take(values, (matches * np.arange(1, len(values), dtype=np.int32)).sum(-1), mode="clip")
 
 
 @lift("ZipMap")

@@ -116,11 +116,15 @@ def gather(x: Array, indices: Array, axis: int = 0) -> Array:
     return jnp.take(x, _from_the_front(indices, x.shape[axis]), axis, mode="clip")
 
 
-@operator("GatherElements")
-def gather_elements(x: Array, indices: Array, axis: int = 0) -> Array:
+def _along(indices: Array, axis: int) -> tuple[Any, ...]:
     index: list[Any] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
-    return jnp.asarray(x)[tuple(index)]
+    return tuple(index)
+
+
+@operator("GatherElements")
+def gather_elements(x: Array, indices: Array, axis: int = 0) -> Array:
+    return jnp.asarray(x)[_along(indices, axis)]
 
 
 @operator("GatherND")
@@ -132,15 +136,24 @@ def gather_nd(x: Array, indices: Array, batch_dims: int = 0) -> Array:
 _UPDATES = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min"}
 
 
+def _scattered(x: Array, index: tuple[Any, ...], updates: Array, reduction: str) -> Array:
+    if reduction == "mean":
+        total = _scattered(x, index, updates, "add")
+        count = _scattered(jnp.ones_like(x), index, jnp.ones_like(updates), "add")
+        return total // count if jnp.issubdtype(x.dtype, jnp.integer) else total / count
+    return getattr(jnp.asarray(x).at[index], _UPDATES[reduction])(updates)
+
+
+@operator("ScatterElements", reduction=[*_UPDATES, "mean"])
+def scatter_elements(
+    x: Array, indices: Array, updates: Array, axis: int = 0, reduction: str = "none"
+) -> Array:
+    return _scattered(x, _along(indices, axis), updates, reduction)
+
+
 @operator("ScatterND", reduction=[*_UPDATES, "mean"])
 def scatter_nd(x: Array, indices: Array, updates: Array, reduction: str = "none") -> Array:
-    if reduction == "mean":
-        total, count = (
-            scatter_nd(x, indices, updates, "add"),
-            scatter_nd(jnp.ones_like(x), indices, jnp.ones_like(updates), "add"),
-        )
-        return total // count if jnp.issubdtype(x.dtype, jnp.integer) else total / count
-    return getattr(jnp.asarray(x).at[tuple(jnp.moveaxis(indices, -1, 0))], _UPDATES[reduction])(updates)
+    return _scattered(x, tuple(jnp.moveaxis(indices, -1, 0)), updates, reduction)
 
 
 @operator("OneHot", static=[1])

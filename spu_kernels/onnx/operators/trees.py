@@ -1,8 +1,8 @@
-"""ONNX's three spellings of a tree ensemble, as one forest of complete trees."""
+"""ONNX's three spellings of a tree ensemble, as one forest: of complete trees, or in pieces."""
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 
 from protocols.errors import UnsupportedError
 from spu_kernels.hlo import forest
-from spu_kernels.onnx import limits, padding
+from spu_kernels.onnx import limits, padding, pieces
 from spu_kernels.onnx.operators.classical import TRANSFORMS, classes, decided, reals, rows
 from spu_kernels.onnx.padding import Branch, Tree
 from spu_kernels.onnx.table import OURS, Lifted, lift, operator
@@ -54,14 +54,18 @@ def _trees(attributes: dict[str, Any], prefix: str, width: int, base_column: boo
 
 
 def _summed(
-    trees: Sequence[Tree], columns: int | None, depth: int | None, aggregate: str
-) -> list[np.ndarray]:
+    trees: Sequence[Tree], base: np.ndarray, columns: int | None, depth: int | None, aggregate: str
+) -> tuple[str, list[np.ndarray]]:
+    """The operator that suits them, and its arrays."""
     if aggregate not in ("SUM", "AVERAGE"):
         raise UnsupportedError(
             f"a tree ensemble can add or average its trees, and not take their {aggregate!r}"
         )
+    divisor = len(trees) if aggregate == "AVERAGE" else 1
+    if depth is None and not padding.is_shallow(trees, columns):
+        return "DeepForest", pieces.cut(trees, base, divisor, columns)
     leaves, *nodes = padding.padded(trees, columns, depth)
-    return [reals(leaves / (len(trees) if aggregate == "AVERAGE" else 1)), *nodes]
+    return "Forest", [base, reals(leaves / divisor), *nodes]
 
 
 def _base(attributes: dict[str, Any], width: int) -> np.ndarray:
@@ -72,12 +76,9 @@ def _base(attributes: dict[str, Any], width: int) -> np.ndarray:
 @lift("TreeEnsembleRegressor")
 def lift_regressor(columns: int | None, depth: int | None, **attributes: Any) -> Lifted:
     width, aggregate = attributes["n_targets"], attributes.get("aggregate_function", "SUM")
-    arrays = _summed(_trees(attributes, "target", width), columns, depth, aggregate)
-    return (
-        "Forest",
-        {"post_transform": attributes.get("post_transform", "NONE")},
-        [_base(attributes, width), *arrays],
-    )
+    trees = _trees(attributes, "target", width)
+    kind, arrays = _summed(trees, _base(attributes, width), columns, depth, aggregate)
+    return kind, {"post_transform": attributes.get("post_transform", "NONE")}, arrays
 
 
 @lift("TreeEnsembleClassifier")
@@ -88,10 +89,11 @@ def lift_classifier(columns: int | None, depth: int | None, **attributes: Any) -
     )
     transform = attributes.get("post_transform", "NONE")
     width = 1 if len(labels) == 2 and len(set(attributes["class_ids"])) == 1 else len(labels)
-    leaves, *nodes = _summed(_trees(attributes, "class", width, width == 1), columns, depth, "SUM")
-    complement = reals(transform == "NONE" and leaves.min() >= 0)
-    arrays = [labels, complement, _base(attributes, width), leaves, *nodes]
-    return "ForestClassify", {"post_transform": transform} | names, arrays
+    trees = _trees(attributes, "class", width, width == 1)
+    kind, arrays = _summed(trees, _base(attributes, width), columns, depth, "SUM")
+    weights = attributes.get("class_weights_as_tensor", attributes.get("class_weights", ()))
+    complement = reals(transform == "NONE" and min(weights, default=0) >= 0)
+    return f"{kind}Classify", {"post_transform": transform} | names, [labels, complement, *arrays]
 
 
 @lift("TreeEnsemble")
@@ -125,25 +127,39 @@ def lift_ensemble(columns: int | None, depth: int | None, **attributes: Any) -> 
         )
 
     aggregate = _AGGREGATES[attributes.get("aggregate_function", 1)]
-    arrays = _summed(list(map(tree_at, attributes["tree_roots"])), columns, depth, aggregate)
+    trees = list(map(tree_at, attributes["tree_roots"]))
+    kind, arrays = _summed(trees, np.zeros(width, np.float32), columns, depth, aggregate)
     transform = list(TRANSFORMS)[attributes.get("post_transform", 0)]
-    return "Forest", {"post_transform": transform, "keeps_type": 1}, [np.zeros(width, np.float32), *arrays]
+    return kind, {"post_transform": transform, "keeps_type": 1}, arrays
 
 
-@operator("Forest", domain=OURS, post_transform=TRANSFORMS)
-def regress(x: Array, base: Array, *trees: Array, post_transform: str, keeps_type: int = 0) -> Array:
-    scores = TRANSFORMS[post_transform](forest.total(rows(x), *trees) + base)
-    return scores.astype(jnp.asarray(x).dtype) if keeps_type else scores
+def _of_complete_trees(x: Array, base: Array, *trees: Array) -> Array:
+    return forest.total(rows(x), *trees) + base
 
 
-@operator("ForestClassify", domain=OURS, post_transform=TRANSFORMS)
-def classify(
-    x: Array,
-    labels: Array,
-    complement: Array,
-    base: Array,
-    *trees: Array,
-    post_transform: str,
-    classes: Any = (),
-) -> tuple[Array, Array]:
-    return decided(forest.total(rows(x), *trees) + base, labels, post_transform, complement)
+def _of_pieces(x: Array, leaves: Array, limbs: Array, exponents: Array, *paths: Array) -> Array:
+    is_reached = forest.reached(rows(x), *paths)
+    if limbs.size:
+        return forest.forest_sum(is_reached, leaves, limbs, exponents)
+    return jnp.where(is_reached[:, :, None], leaves, 0).sum(1)
+
+
+def _register(kind: str, total: Callable[..., Array], error: float) -> None:
+    """Votes often tie, and the `error` of their total must not decide between them."""
+
+    @operator(kind, domain=OURS, post_transform=TRANSFORMS)
+    def regress(x: Array, *trees: Array, post_transform: str, keeps_type: int = 0) -> Array:
+        scores = TRANSFORMS[post_transform](total(x, *trees))
+        return scores.astype(jnp.asarray(x).dtype) if keeps_type else scores
+
+    @operator(f"{kind}Classify", domain=OURS, post_transform=TRANSFORMS)
+    def classify(
+        x: Array, labels: Array, complement: Array, *trees: Array, post_transform: str, classes: Any = ()
+    ) -> tuple[Array, Array]:
+        if post_transform != "NONE":
+            return decided(total(x, *trees), labels, post_transform)
+        return decided(total(x, *trees), labels, post_transform, complement, error)
+
+
+_register("Forest", _of_complete_trees, 2.0**-20)
+_register("DeepForest", _of_pieces, 0)

@@ -1,5 +1,6 @@
-"""The tests of `hlo.forest` on secrets. A fixed-point number is its own order key, and is never missing."""
+"""`hlo.forest` on secrets. A fixed-point number is its own order key, is never missing, and adds exactly."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,6 +8,8 @@ import numpy as np
 
 import hal
 from hal import Value
+from hal.floats.fields import number_of, secret_of
+from hal.floats.rounding import rounded
 from spu_kernels.compiler.lowering.in_jax import is_call_of
 from spu_kernels.compiler.lowering.interpreter import apply
 from spu_kernels.compiler.rules import LIBRARY_KERNELS
@@ -42,4 +45,28 @@ def _thresholds(equation: Any, rough: Value, keys: Value) -> list[Value] | None:
     return [rough] if is_fixed and is_call_of(forest.forest_thresholds, equation) else None
 
 
+@hal.modelled(lambda whole, exponents: whole * np.exp2(exponents.astype(np.float64)))
+def _scaled(whole: Value, exponents: Value) -> Value:
+    """A float that is rounded exactly, so that equal sums stay equal."""
+    number = number_of(whole)
+    exponent = number.exponent + hal.assume(exponents, *forest.EXPONENTS).within(number.exponent.context)
+    return rounded(replace(number, exponent=secret_of(exponent), results={})).value
+
+
+def _sum(
+    equation: Any, is_reached: Value, leaves: Value, limbs: Value, exponents: Value
+) -> list[Value] | None:
+    if not (is_reached.is_secret or limbs.is_secret) or not is_call_of(forest.forest_sum, equation):
+        return None
+    if (is_reached.ndim, limbs.ndim) != (2, 3):
+        return None
+    if not is_reached.context.floating:
+        return [apply(lambda marks, leaves: marks.astype(leaves.dtype) @ leaves, is_reached, leaves)]
+    shifts = 1 << forest.LIMB_BITS * np.arange(limbs.shape[1], dtype=_WIDE)[:, None]
+    whole = hal.sum(hal.cast(limbs, _WIDE) * shifts, [1])
+    total = hal.matmul(hal.cast(is_reached, _WIDE)[None], whole[None])[0]
+    return [_scaled(hal.assume(total, -(1 << forest.SUM_BITS), 1 << forest.SUM_BITS), exponents)]
+
+
+LIBRARY_KERNELS["forest_sum"] = _sum
 LIBRARY_KERNELS["forest_tests"], LIBRARY_KERNELS["forest_thresholds"] = _tests, _thresholds
