@@ -12,7 +12,7 @@ from protocols.errors import (
     RangeError,
     UnsupportedError,
 )
-from spu_kernels import dask, dp, hlo, onnx
+from spu_kernels import dask, dp, hlo, learn, onnx
 from spu_kernels.deploy.connection import connect, session
 from spu_kernels.hlo.draws import random_key
 from spu_kernels.hlo.primitives import fixed, floating, reveal
@@ -42,6 +42,7 @@ __all__ = [
     "floating",
     "frompyfunc",
     "hlo",
+    "learn",
     "onnx",
     "public",
     "random_key",

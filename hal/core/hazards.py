@@ -19,6 +19,8 @@ class Cause(enum.IntFlag):
     PRECISION = 4
     UNDEFINED = 8  # 0 / 0 in one of SPU's programs. It spoils its own entry, and is no error
     SATURATED = 16  # an overflow that left the largest number, which will do for a divisor
+    FIT = 32  # a model whose fit has failed
+    CLASSES = 64  # a metric was given other numbers where it needs classes
 
 
 @dataclass(eq=False)

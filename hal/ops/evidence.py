@@ -21,6 +21,10 @@ from protocols.ring.fingerprints import BITS
 
 _BATCH = 1 << 17  # dealt bits: smaller tests wait for others, and share their steps
 _REMEDIES = {
+    Cause.FIT: "it comes from a model whose fit failed or did not converge. Reveal the model's summary() to "
+    "learn why",
+    Cause.CLASSES: "a metric needs classes: a target of 0 and 1 for roc_auc and ks, and whole numbers, such "
+    "as those of predict(), for accuracy",
     Cause.OVERFLOW: "a number in fixed point overflowed, or came too near the limit for the guard to rule "
     'that out. Scale the data towards 1, or use numbers="float" or ring=128',
     Cause.DIVISOR: "a divisor in fixed point was zero or had rounded to zero. Discard that case with "
@@ -51,7 +55,8 @@ def error(causes: int, what: object) -> RangeError:
     message = f"{what} is withheld, since {'; or else '.join(listed)}"
     if causes == Cause.PRECISION:
         return PrecisionError(message)
-    return RangeError(f"{message}. A simulation with check=True names the line")
+    has_line = causes & ~(Cause.FIT | Cause.CLASSES).value
+    return RangeError(f"{message}. A simulation with check=True names the line" if has_line else message)
 
 
 def collapse(mark: Mark, context: Context) -> None:

@@ -20,6 +20,8 @@ from spu_kernels.tables.table import Table
 _Result = TypeVar("_Result")
 
 MAX_ELEMENTS = 1 << 30  # in one input
+# The classes that a description may name. Each flattens to its children and a text.
+NAMED_NODES: dict[str, Any] = {}
 _MAX_AXES = 31
 _MAX_DESCRIPTION_BYTES = 1 << 24
 _DTYPES = {name for name in dir(jnp) if re.fullmatch(r"(u?int|b?float|complex)\d\w*", name)} | {"bool"}
@@ -99,7 +101,10 @@ def _nodes(tree: Any) -> Any:
         return {type(tree).__name__: list(map(_nodes, tree))}
     if type(tree) is dict and all(type(key) in (str, int, bool, float) for key in tree):
         return {"dict": [[key, _nodes(tree[key])] for key in sorted(tree)]}
-    if type(tree) is Table:
+    if NAMED_NODES.get(type(tree).__name__) is type(tree):
+        children, text = tree.tree_flatten()
+        return {"named": [type(tree).__name__, text, _nodes(children)]}
+    if isinstance(tree, Table):
         columns = [[name, *each.kind] for name, each in tree._rows.columns.items()]
         return {"table": {"columns": columns, "sorted": tree._is_sorted, "square": tree._is_square}}
     if jax.tree_util.all_leaves([tree]):
@@ -153,6 +158,9 @@ def _skeleton(nodes: Any) -> Any:
         return Table(
             Rows(OrderedDict(columns), "array"), bool(children["sorted"]), None, bool(children.get("square"))
         )
+    if kind == "named":
+        name, text, own = children
+        return NAMED_NODES[name].tree_unflatten(text, _skeleton(own))
     if kind == "dict":
         return {key: _skeleton(child) for key, child in children}
     return {"list": list, "tuple": tuple}[kind](map(_skeleton, children))
