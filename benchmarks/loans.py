@@ -1,4 +1,4 @@
-"""examples/loans.py under deploy/dask.yml: a job that can be watched, slowed and checked."""
+"""examples/descent.py under deploy/dask.yml: a job that can be watched, slowed and checked."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from benchmarks.our_side import PARTIES
 from benchmarks.processes import memory
 from spu_kernels.versions import enable_x64
 
-EXAMPLE = ROOT / "examples/loans.py"
+EXAMPLE = ROOT / "examples/descent.py"
 _STARTING_SECONDS = 120
 
 
@@ -99,9 +99,14 @@ def await_line(container: str, text: str, seconds: float) -> None:
         time.sleep(0.5)
 
 
+def names() -> dict[str, Any]:
+    """Those of the example, and of loans.py, which it builds on."""
+    return runpy.run_path(str(EXAMPLE.with_name("loans.py"))) | runpy.run_path(str(EXAMPLE))
+
+
 def errors(printed: str, rows: int, files: int, epochs: int) -> dict[str, float]:
     """Of what the example printed, against JAX in float64. Raises if they are large."""
-    example = runpy.run_path(str(EXAMPLE))
+    example = names()
     frames = [example["sample"](number, rows // files) for number in range(files)]
     region = np.concatenate(
         [sum(i * (x.region == name) for i, name in enumerate(example["REGIONS"])) for x in frames]

@@ -6,7 +6,6 @@ All but the last need Docker, iproute2 and root.
 """
 
 import re
-import runpy
 import sys
 import tempfile
 from collections.abc import Callable
@@ -96,7 +95,7 @@ def join() -> list[str]:
 
 
 def billion(workers: int = 100) -> list[str]:
-    example = runpy.run_path(str(loans.EXAMPLE))
+    example = loans.names()
     frame, weights = example["sample"](0, PARTITION_ROWS), np.zeros(4, np.float32)
     with sk.simulate(numbers="fixed", check=False) as mpc:
         borrowers, lent = (

@@ -21,7 +21,7 @@ RUN useradd --uid 10001 --create-home party \
     && spu-kernels run breast_cancer.py \
     && spu-kernels run --protocol two_party breast_cancer.py --epochs 1 \
     && python loans.py --data /tmp/loans --write-sample alice bob --rows 20000 --files 1 \
-    && spu-kernels run loans.py --data /tmp/loans --epochs 1 \
+    && spu-kernels run descent.py --data /tmp/loans --epochs 1 \
     && rm -r /tmp/loans \
     && chown -R party /home/party
 USER 10001

@@ -1,5 +1,5 @@
 # `docker compose -f deploy/dask.yml up` runs examples/loans.py, with a Dask cluster for each of three parties.
-# With EXAMPLE=payments it runs a join. See docs/dask.md.
+# With EXAMPLE=descent it trains by hand, and with EXAMPLE=payments it runs a join. See docs/dask.md.
 
 x-container: &container
   image: ${IMAGE:-spu-kernels}

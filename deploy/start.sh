@@ -12,7 +12,7 @@ data=/data
 if [ "$EXAMPLE" = breast_cancer ]; then
     data=/private
     [ -f "$data/$party.csv" ] || python breast_cancer.py --data "$data" --write-sample "$party"
-elif [ "$EXAMPLE" = loans ] || [ "$EXAMPLE" = payments ]; then
+elif [ "$EXAMPLE" = loans ] || [ "$EXAMPLE" = descent ] || [ "$EXAMPLE" = payments ]; then
     python "$EXAMPLE.py" --data "$data" --write-sample "$party" --rows "$ROWS" --files "$FILES"
     [ "$EXAMPLE" = payments ] || set -- --epochs "$EPOCHS" "$@"
 fi

@@ -11,53 +11,27 @@ and a model of who claims.
 import argparse
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
-
 import spu_kernels as sk
 
-FEATURES = ("age", "income", "premium")
-LEARNING_RATE = 2.0
-
-
-def fit(features, labels, used, epochs: int):
-    """Logistic regression on the rows that are `used`: a weight for each feature's unit, and an intercept."""
-    rows = used[:, None]
-    mean, deviation = features.mean(0, where=rows), features.std(0, where=rows)
-    x = jnp.column_stack([jnp.where(rows, (features - mean) / deviation, 0), used])
-    rate = LEARNING_RATE / used.sum()
-
-    def step(_, weights):
-        return weights - rate * ((jax.nn.sigmoid(x @ weights) - labels) @ x)
-
-    weights = jax.lax.fori_loop(0, epochs, step, jnp.zeros(x.shape[1]))
-    slopes = weights[:-1] / deviation
-    return slopes, weights[-1] - slopes @ mean
-
-
-def train(table, epochs: int):
-    complete = table.dropna([*FEATURES, "claimed"])
-    features = complete.array(FEATURES, fill=0.0)
-    return fit(features, complete.array("claimed", fill=0.0), complete.present, epochs)
+FEATURES = ["age", "income", "premium"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--epochs", type=int, default=9, help="the steps of Newton's method")
     parser.add_argument("--data", type=Path, default=Path(__file__).parent / "data", help="the files' folder")
     arguments = parser.parse_args()
 
     with sk.session() as mpc:
         customers = mpc.table("alice", arguments.data / "customers.csv")
         claims = mpc.table("bob", arguments.data / "claims.csv")
-        both = customers.join(claims, on="id")
+        both = customers.join(claims, on="id", validate="one_to_one")
         regions = both.group_by("region").agg(
             customers=("id", "count"), income=("income", "median"), claim_rate=("claimed", "mean")
         )
         print(mpc.reveal(regions).to_string(index=False))
-        slopes, intercept = mpc.reveal(mpc.run(train, both, arguments.epochs))
-        for name, weight in zip([*FEATURES, "intercept"], [*slopes, intercept]):
-            print(f"Weight of {name}: {weight:.5g}")
+        model = sk.learn.LogisticRegression(max_iter=arguments.epochs).fit(both, "claimed", FEATURES)
+        print(mpc.reveal(model.summary()).to_string(index=False, float_format="%.5g"))
         print(f"{mpc.traffic.rounds:,} rounds, {mpc.traffic.bytes / 1e6:.1f} MB")
 
 

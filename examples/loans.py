@@ -14,8 +14,6 @@ import time
 from pathlib import Path
 
 import distributed
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -23,7 +21,7 @@ import spu_kernels as sk
 
 REGIONS = ["north", "east", "south", "west"]
 COLUMNS = {"alice": ["region", "age", "income"], "bob": ["debt", "failed"]}
-LEARNING_RATE = 2.0
+FEATURES = ["age", "income", "debt"]
 
 
 def sample(number: int, rows: int) -> pd.DataFrame:
@@ -45,24 +43,17 @@ def write_sample(folder: Path, party: str, rows: int, files: int) -> None:
         )
 
 
-def features(borrowers, loans):
-    """In fixed point, whose sums are free, and in units that make them about 1."""
-    income = sk.fixed(borrowers["income"])
-    columns = [(borrowers["age"] - 50) / 20, (income - 50_000) / 25_000, (loans["debt"] - 30_000) / 20_000]
-    return jnp.column_stack(columns), loans["failed"]
+def side_by_side(borrowers, loans):
+    return borrowers.assign(debt=loans["debt"], failed=loans["failed"])
 
 
-def gradient(rows, weights):
-    x, failed = rows
-    errors = jax.nn.sigmoid(x @ weights[1:] + weights[0]) - failed
-    return jnp.append(errors.sum(), errors @ x), len(x)
+def train(mpc, borrowers, loans, steps: int) -> str:
+    both = borrowers.map_partitions(side_by_side, loans)
+    model = sk.learn.LogisticRegression(max_iter=steps).fit(both, "failed", FEATURES)
+    return "\n" + mpc.reveal(model.summary()).to_string(index=False, float_format="%.7g")
 
 
-def descend(weights, total, count):
-    return weights - total * (LEARNING_RATE / count)
-
-
-def analyse(mpc, workers, data: Path, epochs: int):
+def analyse(mpc, workers, data: Path, train, epochs: int):
     def table(owner, **options):
         return workers.table(owner, lambda: sorted((data / owner).glob("*.parquet")), **options)
 
@@ -72,18 +63,13 @@ def analyse(mpc, workers, data: Path, epochs: int):
     regions = borrowers.group_by("region").agg(mean=("income", "mean"), variance=("income", "var"))
     yield "Income", "\n" + mpc.reveal(regions).to_string(index=False, float_format="%.7g")
 
-    rows = borrowers.map_partitions(features, loans).persist()
-    weights = mpc.input("bob", lambda: np.zeros(4, np.float32))
-    for _ in range(epochs):
-        total, count = rows.map_partitions(gradient, weights).sum()
-        weights = mpc.run(descend, weights, total, int(mpc.reveal(count)))
-    yield "Weights", " ".join(f"{weight:.5f}" for weight in mpc.reveal(weights))
+    yield "Weights", train(mpc, borrowers, loans, epochs)
 
 
-def main() -> None:
+def main(train=train, epochs: int = 6, **options) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True, help="has a folder of files for each owner")
-    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--epochs", type=int, default=epochs, help="the steps of training")
     parser.add_argument("--scheduler", help="the address of this party's own Dask scheduler")
     parser.add_argument("--shares", help="a folder that all of this party's workers reach")
     parser.add_argument("--write-sample", nargs="+", metavar="PARTY", help="write their files, and stop")
@@ -99,11 +85,11 @@ def main() -> None:
         distributed.Client(arguments.scheduler)
         if arguments.scheduler
         else contextlib.nullcontext() as client,
-        sk.session(numbers="fixed") as mpc,
+        sk.session(**options) as mpc,
         sk.dask.Workers(mpc, client, folder=arguments.shares) as workers,
     ):
         began = time.monotonic()
-        for label, result in analyse(mpc, workers, arguments.data, arguments.epochs):
+        for label, result in analyse(mpc, workers, arguments.data, train, arguments.epochs):
             print(
                 f"{label}, after {time.monotonic() - began:.1f} s and {mpc.traffic.bytes:,} bytes: {result}"
             )

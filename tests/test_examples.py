@@ -1,18 +1,20 @@
 """The examples, run as a user would run them."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 
 import spu_kernels as sk
-from examples import insurance
+from benchmarks import loans as loans_job
+from examples import insurance, loans
 from tests.onnx.graphs import reference
 from tests.onnx.models import assert_same
 
@@ -40,16 +42,21 @@ def test_digits_get_plain_jax_labels():
 
 
 def assert_insurance_is_plain(printed):
-    """The statistics are pandas', and the model is plain JAX's."""
+    """The statistics are pandas', and the model is statsmodels'."""
     customers, claims = (pd.read_csv(ROOT / f"examples/data/{name}.csv") for name in ("customers", "claims"))
     both = customers.merge(claims)
     for region, rows in both.groupby("region"):
         expected = len(rows), rows["income"].median(), rows["claimed"].mean()
         assert list(map(float, figure(printed, f" *{region}").split())) == pytest.approx(expected, 1e-5)
-    features, labels = both.dropna()[list(insurance.FEATURES)], both.dropna()["claimed"]
-    slopes, intercept = insurance.fit(jnp.array(features), jnp.array(labels), jnp.ones(len(labels), bool), 20)
-    for name, weight in zip([*features, "intercept"], [*slopes, intercept]):
-        assert float(figure(printed, f"Weight of {name}:")) == pytest.approx(float(weight), 2e-3)
+    assert_logistic(printed, both[insurance.FEATURES], both["claimed"])
+
+
+def assert_logistic(printed, features, labels):
+    reference = sm.Logit(labels, features.fillna(features.mean()).assign(intercept=1)).fit(disp=0)
+    for name, coefficient in reference.params.items():
+        estimate, error = map(float, figure(printed, f" *{name}").split())
+        assert estimate == pytest.approx(coefficient, 1e-3)
+        assert error == pytest.approx(reference.bse[name], 1e-2)
 
 
 @pytest.mark.thorough
@@ -61,6 +68,20 @@ def test_insurance_in_simulation(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["insurance.py"])
     insurance.main()
     assert_insurance_is_plain(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("script", ["loans.py", "descent.py"])
+@pytest.mark.one_in(2)
+def test_loans_in_partitions(script, tmp_path, monkeypatch, capsys):
+    for party in loans.COLUMNS:
+        loans.write_sample(tmp_path, party, rows=2000, files=2)
+    monkeypatch.setattr(sys, "argv", [script, "--data", str(tmp_path)])
+    runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+    printed, whole = capsys.readouterr().out, pd.concat([loans.sample(x, 1000) for x in range(2)])
+    if script == "loans.py":
+        assert_logistic(printed, whole[loans.FEATURES], whole["failed"])
+    else:
+        assert loans_job.errors(printed, rows=2000, files=2, epochs=10)["weights_error"] < 1e-4
 
 
 @pytest.mark.pretrained

@@ -19,6 +19,7 @@ import pandas as pd
 import pytest
 
 import spu_kernels as sk
+from examples import loans
 from protocols.transports.rpc.transport import GrpcTransport
 from spu_kernels.dask import coordinator, joining, meeting
 from spu_kernels.dask.records import SealedArrays
@@ -28,6 +29,7 @@ from tests.privacy.structure import Leak
 from tests.support import assert_close, grid
 from tests.tables.frames import assert_same_rows, merged
 from tests.tables.test_grouping import by_pandas
+from tests.test_examples import assert_logistic
 
 slow = pytest.mark.slow
 ROWS = grid(0, 50, 4)
@@ -82,6 +84,18 @@ def assert_right(outcomes):
     for outcome in outcomes:
         assert isinstance(outcome, tuple), outcomes
         assert_close(outcome[0], jax.nn.relu(ROWS @ ROWS[0]).sum())
+
+
+@pytest.mark.thorough
+def test_the_example_fits_a_model_on_the_clusters(play, tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.deploy.parties.PATIENCE", 600)  # all parties compile in this process
+    for party in loans.COLUMNS:
+        loans.write_sample(tmp_path / "data", party, rows=2000, files=2)
+    outcomes = play(lambda *both: dict(loans.analyse(*both, tmp_path / "data", loans.train, 6)), timeout=60)
+    whole = pd.concat([loans.sample(x, 1000) for x in range(2)])
+    for outcome in outcomes:
+        assert isinstance(outcome, dict), outcomes
+        assert_logistic(outcome["Weights"], whole[loans.FEATURES], whole["failed"])
 
 
 def planted(fault):
