@@ -28,6 +28,8 @@ nav:
       - docs/first-steps.md
       - docs/tables.md
       - docs/reading.md
+      - docs/learning.md
+      - docs/scorecard.md
       - docs/onnx.md
       - docs/floats.md
       - docs/numbers.md

@@ -103,6 +103,17 @@ class Group:
         began = time.perf_counter()
         return self.call(method, *arguments)[0], time.perf_counter() - began
 
+    def counted(self, relay: Relay, method: str, *arguments: Any) -> dict[str, int]:
+        time.sleep(SETTLING_SECONDS)
+        before = relay.bytes
+        rounds = relay.count_rounds(
+            [process.pid for process in self._processes],
+            start=lambda: self._send(method, [arguments] * len(self._pipes)),
+            finished=lambda: all(pipe.poll() for pipe in self._pipes),
+        )
+        self._answers()
+        return {"rounds": rounds, "bytes": relay.bytes - before}
+
     def call_each(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
         self._send(method, arguments)
         return self._answers()
@@ -168,12 +179,4 @@ class Processes(Group, ABC):
 
     def count_run(self, relay: Relay) -> dict[str, int]:
         self.share()
-        time.sleep(SETTLING_SECONDS)
-        before = relay.bytes
-        rounds = relay.count_rounds(
-            [process.pid for process in self._processes],
-            start=lambda: self._send("run", [()] * len(self._pipes)),
-            finished=lambda: all(pipe.poll() for pipe in self._pipes),
-        )
-        self._answers()
-        return {"rounds": rounds, "bytes": relay.bytes - before}
+        return self.counted(relay, "run")
