@@ -48,9 +48,9 @@ class _Boosting(Supervised):
     def _fit(self, table: Any, target: str, kinds: dict[str, Kind]) -> tuple[Features, Any]:
         start = partial(self._start, target=target, kinds=kinds)
         found, margins, data, edges, rows, state = passes.together(start, table)
-        boost, grown = partial(self._boost, growth=self._growth(len(rows))), []
+        grown = []
         for _ in range(self.n_estimators):
-            margins, tree = passes.together(boost, margins, data, edges)
+            margins, tree = passes.together(self._boost, margins, data, edges, rows)
             grown.append(tree)
         return found, passes.compute(_stacked, state, grown)
 
@@ -88,7 +88,9 @@ class _Boosting(Supervised):
         """The first and second of each row's loss, with so many fraction bits."""
         raise NotImplementedError
 
-    def _boost(self, margins: Any, data: Any, edges: Any, growth: Growth) -> tuple[Any, Any]:
+    def _boost(self, margins: Any, data: Any, edges: Any, rows: Any) -> tuple[Any, Any]:
+        growth = self._growth(len(rows))  # within the run, so that a plan allows another number of rows
+
         def derivatives(margins: Any, data: Any) -> Any:
             return jnp.where(data[3], jnp.stack(self._derivatives(margins, data[2], growth.bits)), 0)
 
