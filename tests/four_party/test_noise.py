@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import spu_kernels as sk
@@ -58,3 +59,13 @@ def test_no_party_knows_a_secret_key(party):
         lambda: jax.random.key_data(jax.vmap(lambda _: sk.random_key())(np.arange(8))), [party], **FOUR
     )
     assert np.unpackbits((first ^ second).view(np.uint8)).mean() > 0.3
+
+
+@pytest.mark.slow
+def test_a_budget_s_statistics_are_near_the_true_ones():
+    """The noise has a scale of 2 and of 20, and leaves these bounds about once in 10^10 runs."""
+    budget, frame = sk.dp.Budget(epsilon=2), pd.DataFrame({"g": np.arange(4000) % 4 > 0, "x": 5})
+    with sk.simulate(check=False, **FOUR) as mpc:
+        groups = mpc.table("dave", lambda: frame).group_by("g")
+        got = mpc.reveal(groups.agg(n=budget.count(epsilon=1), x=budget.sum("x", bounds=(0, 10), epsilon=1)))
+    assert np.abs(got["n"] - [1000, 3000]).max() < 60 and np.abs(got["x"] - [5000, 15000]).max() < 600

@@ -13,11 +13,6 @@ SCRIPT = {
 JOB = 'print(mpc.reveal(a.join(b, "id").agg(pay=("pay", "sum")), to="alice"))\n'
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.mark.slow
 def test_a_job_is_held_to_its_plan(capsys):
     shown = [x.what for x in review(JOB, **SCRIPT)]
