@@ -175,9 +175,9 @@ class Session:
 
         table = self._share(owner, load, None, table=TableSource(source, request))
         if not self._engine.settings.may_cheat:
-            return Table(table._rows, origin=Origin(owner, cells))
+            return Table(table._rows, origin=Origin(owner, cells))._as_source()
         self._vet(owner, table, request)
-        return table  # with no origin, so that its owner is never asked to sort it or to look up keys
+        return table._as_source()  # with no origin, so that its owner never sorts it or looks up keys
 
     @one_thread
     def _vet(self, owner: str, table: Table, request: Request) -> None:

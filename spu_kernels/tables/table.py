@@ -54,8 +54,11 @@ class Table:
         self._rows, self._origin = rows, origin
         self._is_sorted = is_sorted  # otherwise its order is not revealed
         self._is_square = is_square  # its rows are named as its columns are
-        if origin:
-            self._sources = frozenset({object()})
+
+    def _as_source(self) -> "Table":
+        """Itself, noted as a table that an owner has shared, in which one row is one person."""
+        self._sources = frozenset({object()})
+        return self
 
     def _row_for_row(self, *tables: "Table") -> "Table":
         """Itself, noted as a table in which a change to one row of those changes at most one row."""
