@@ -6,6 +6,7 @@ from pathlib import Path
 
 from spu_kernels.compiler.lowering.interpreter import CALLS
 from spu_kernels.compiler.rules import COMPLEX_RULES, CONSTANTS, REFUSALS, RULES
+from spu_kernels.hlo.draws import DRAWS
 from tests.compiler.sweep import exceptions
 
 PATH = Path(__file__).parents[3] / "docs" / "primitives.md"
@@ -32,7 +33,8 @@ def listed_primitives():
 
 
 def text():
-    rules, complex_rules = (table.keys() - _MADE_BY_PASSES for table in (RULES, COMPLEX_RULES))
+    own = {*_MADE_BY_PASSES, *DRAWS, *(name for name in RULES if name.startswith("learn_"))}
+    rules, complex_rules = (table.keys() - own for table in (RULES, COMPLEX_RULES))
     by_reason = itertools.groupby(sorted(REFUSALS, key=REFUSALS.get), REFUSALS.get)
     refusals = sorted((_code(list(names)), reason[0].upper() + reason[1:]) for reason, names in by_reason)
     not_called = [f"{reason}: {_code(names)}." for reason, names in exceptions.NOT_CALLED.items()]
