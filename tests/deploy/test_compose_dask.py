@@ -45,7 +45,6 @@ def test_a_job_outlives_a_worker(compose):
     assert any("lost the connection to bob" in log(worker) for worker in job.workers["alice"])
 
 
-@pytest.mark.thorough
 def test_a_join_outlives_a_worker(compose):
     job = payments.Job(compose, 400_000, 4)
     loans.await_line(job.scripts["alice"], "Shared", 300)
