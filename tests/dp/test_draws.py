@@ -89,7 +89,8 @@ def test_each_run_draws_afresh_even_if_it_is_prepared(options):
     with sk.simulate(**options) as mpc:
         x = mpc.input("alice", lambda: np.int32(0))
         results = [mpc.run(function, x) for _ in range(2)]
-        mpc.prepare(function, x, runs=2)
+        if options.get("protocol") != "four_party":  # which prepares nothing
+            mpc.prepare(function, x, runs=2)
         results += [mpc.run(function, x) for _ in range(2)]
         assert_all_differ(mpc.reveal(results), 4)
 
