@@ -76,6 +76,15 @@ class Protocol(Circuits[S]):
 
     def contract(self, x: S, y: S) -> S:
         """Matrices [batch, m, k] by [batch, k, n]. A batch of one is broadcast."""
+        ring, shape = self.ring, self.ring.matmul_shape(x.shape, y.shape)
+        if y.public is not None:
+            return self.linear(ring.matmul, shape, [x], [y.public])
+        if x.public is not None:
+            return self.linear(lambda y, x: ring.matmul(x, y), shape, [y], [x.public])
+        return self._contract(x, y)
+
+    def _contract(self, x: S, y: S) -> S:
+        """Of two that are both secret."""
         shape = np.broadcast_shapes((*x.shape, 1), (y.shape[0], 1, *y.shape[1:]))
         left = self.move(lambda a: np.broadcast_to(a[..., None], shape), shape, [x])
         terms = self.multiply(left, self.move(lambda a: np.broadcast_to(a[:, None], shape), shape, [y]))

@@ -21,6 +21,8 @@ ArrayFunction = Callable[..., np.ndarray]
 class Secret:
     """A protocol's handle on a shared array."""
 
+    public: Data | None = None  # its value, if it is no secret after all and the protocol keeps track of that
+
     def __init__(self, ring: Ring, shape: Shape) -> None:
         self.ring, self.shape, self.size = ring, shape, math.prod(shape)
 

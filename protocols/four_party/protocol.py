@@ -198,12 +198,8 @@ class FourParty(Differences[Shares]):
         total = self.subtract(self.add(a, c), self.add(both, both))
         return Shares(ring, shape, total.shares)  # its halves would save nothing
 
-    def contract(self, x: Shares, y: Shares) -> Shares:
+    def _contract(self, x: Shares, y: Shares) -> Shares:
         ring, shape = self.ring, self.ring.matmul_shape(x.shape, y.shape)
-        if y.public is not None:
-            return self.linear(ring.matmul, shape, [x], [y.public])
-        if x.public is not None:
-            return self.linear(lambda y, x: ring.matmul(x, y), shape, [y], [x.public])
         seconds = _MATRIX_SECONDS * (ring.bits // 64) ** 2 * np.prod(shape, dtype=float) * x.shape[2]
         return self._quartet.product(ring.matmul, shape, x, y, seconds=float(seconds))
 

@@ -101,14 +101,10 @@ class Masked(Differences[Hidden]):
                 return self._derive(rebuild, x.ring.multiply, x.shape, [secret], [other.public])
         return Hidden(products.multiply(x, y))
 
-    def contract(self, x: Hidden, y: Hidden) -> Hidden:
+    def _contract(self, x: Hidden, y: Hidden) -> Hidden:
         function, shape = self.ring.matmul, self.ring.matmul_shape(x.shape, y.shape)
-        if y.public is not None:
-            return self.linear(function, shape, [x], [y.public])
-        if x.public is not None:
-            return self.linear(lambda y, x: function(x, y), shape, [y], [x.public])
         if products.is_better_by_elements(x, y, math.prod(shape) * x.shape[2]):
-            return super().contract(x, y)
+            return super()._contract(x, y)
         return Hidden(products.contract(function, shape, x.clean(), y.clean()))
 
     def _words(self, x: Hidden, width: int | None = None) -> Words:

@@ -34,7 +34,7 @@ class Shares(Secret):
     ) -> None:
         super().__init__(ring, data.shape)
         self.data: Any = data
-        self.public = public  # the value, if it is no secret after all
+        self.public = public
         self.bit = bit  # the same value as a bit, by which a product is far cheaper
         self.as_integer: dict[Ring, Shares] = {}
 
@@ -183,12 +183,8 @@ class TwoParty(Differences[Shares]):
     def excess_time(self, x: Shares, width: int) -> int:
         return max(time_of(x.data), 0 if self.graph.is_ahead() else _TRANSFER_ROUNDS) + 1
 
-    def contract(self, x: Shares, y: Shares) -> Shares:
+    def _contract(self, x: Shares, y: Shares) -> Shares:
         ring, shape = self.ring, self.ring.matmul_shape(x.shape, y.shape)
-        if y.public is not None:
-            return self.linear(ring.matmul, shape, [x], [y.public])
-        if x.public is not None:
-            return self.linear(lambda y, x: ring.matmul(x, y), shape, [y], [x.public])
         (batch, m, n), k = shape, x.shape[2]
         if not batch * m * k * n:
             return self.constant(ring, ring.zeros(shape))
@@ -197,7 +193,7 @@ class TwoParty(Differences[Shares]):
         direct, swapped = self._products.seconds(batch, m, k, n), self._products.seconds(batch, n, k, m)
         words = _SELECTION_WORDS if x.bit or y.bit else _PRODUCT_WORDS * ring.bits // 64
         if price(self.network, 0, batch * m * k * n * words * ring.bits) < min(direct, swapped):
-            return super().contract(x, y)
+            return super()._contract(x, y)
         if x.shape[0] < batch or swapped < direct:
             return self._transposed(self.contract(self._transposed(y), self._transposed(x)))
         return Shares(ring, self._products.contract(x.data, y.data))
