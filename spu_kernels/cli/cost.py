@@ -6,7 +6,7 @@ from typing import Any
 
 from protocols.costs import NETWORKS, Network
 from protocols.errors import ConfigError
-from spu_kernels.cli.run import add_placeholder_flags, run_to_its_end
+from spu_kernels.cli import run
 from spu_kernels.report.cost import Cost
 from spu_kernels.report.profile import Run
 from spu_kernels.runtime.dry_run import Placeholders
@@ -16,8 +16,7 @@ from spu_kernels.runtime.launcher import Launcher
 def register(commands: Any) -> None:
     summary = "simulate a script and show where its rounds and bytes go"
     parser = commands.add_parser("cost", parents=[_flags()], help=summary)
-    parser.add_argument("script", metavar="SCRIPT", type=Path)
-    parser.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="passed to the script")
+    run.add_script_arguments(parser)
     parser.set_defaults(command=cost)
 
 
@@ -27,24 +26,22 @@ def _flags() -> argparse.ArgumentParser:
     flags.add_argument("--network", choices=NETWORKS, help="predict the time for this; default: the script's")
     flags.add_argument("--latency", metavar="MS", type=float, help="one way, in place of the network's")
     flags.add_argument("--bandwidth", metavar="MBIT", type=float, help="a second, in place of the network's")
-    add_placeholder_flags(flags)
+    run.add_placeholder_flags(flags)
     return flags
 
 
 def cost(arguments: argparse.Namespace) -> int:
     _, for_script = _flags().parse_known_args(arguments.arguments, arguments)  # flags may follow SCRIPT too
-    if not arguments.script.is_file():
-        raise ConfigError(f"there is no script {arguments.script}")
-    # Bad flags are refused before the script runs, which may take long and may change directory.
-    _network(arguments, NETWORKS["wan"])
-    trace = arguments.trace and arguments.trace.resolve()
-    if trace and (trace.is_dir() or not trace.parent.is_dir() or trace == arguments.script.resolve()):
-        raise ConfigError(f"--trace needs a file of its own, in a folder that exists, not {arguments.trace}")
+    run.require_script(arguments.script)
+    _network(arguments, NETWORKS["wan"])  # so that a bad flag is refused before the script runs
+    trace = run.output_path("--trace", arguments.trace, arguments.script)
 
     is_dry = arguments.readers or arguments.input
     placeholders = Placeholders(arguments.readers or (), arguments.input or ()) if is_dry else None
     runs: list[Run] = []
-    run_to_its_end(arguments.script, for_script, Launcher(observer=runs.append, placeholders=placeholders))
+    run.run_to_its_end(
+        arguments.script, for_script, Launcher(observer=runs.append, placeholders=placeholders)
+    )
     if not runs:
         raise ConfigError(f"{arguments.script} ran nothing securely: it must call `mpc.run` or `sk.secure`")
     report = Cost(runs, _network(arguments, runs[0].options.network))

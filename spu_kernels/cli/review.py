@@ -25,8 +25,7 @@ _ZEROS = (
 def register(commands: Any) -> None:
     summary = "list what a script discloses, and to whom; it needs nobody's data"
     parser = commands.add_parser("review", parents=[_flags()], help=summary)
-    parser.add_argument("script", metavar="SCRIPT", type=Path)
-    parser.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="passed to the script")
+    run.add_script_arguments(parser)
     parser.set_defaults(command=review)
 
 
@@ -51,11 +50,8 @@ def _flags() -> argparse.ArgumentParser:
 def review(arguments: argparse.Namespace) -> int:
     _, for_script = _flags().parse_known_args(arguments.arguments, arguments)  # flags may follow SCRIPT too
     script, fixed = arguments.script, arguments.fix or ()
-    if not script.is_file():
-        raise ConfigError(f"there is no script {script}")
-    target = arguments.write and arguments.write.resolve()  # the script may change directory
-    if target and (target.is_dir() or not target.parent.is_dir() or target == script.resolve()):
-        raise ConfigError(f"--write needs a file of its own, in a folder that exists, not {arguments.write}")
+    run.require_script(script)
+    target = run.output_path("--write", arguments.write, script)
     if arguments.simulate and (arguments.readers or arguments.input):
         raise ConfigError("--simulate reads every input: leave out --party and --input")
 

@@ -46,9 +46,26 @@ def register(commands: Any) -> None:
     )
     add_connection_flags(parser)
     parser.add_argument("--launcher", type=int, help=argparse.SUPPRESS)  # the process id of `run --local`
+    add_script_arguments(parser)
+    parser.set_defaults(command=run)
+
+
+def add_script_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("script", metavar="SCRIPT", type=Path)
     parser.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="passed to the script")
-    parser.set_defaults(command=run)
+
+
+def require_script(script: Path) -> None:
+    if not script.is_file():
+        raise ConfigError(f"there is no script {script}")
+
+
+def output_path(flag: str, given: Path | None, script: Path) -> Path | None:
+    """Checked and resolved before the script runs, which may take long and may change directory."""
+    path = given and given.resolve()
+    if path and (path.is_dir() or not path.parent.is_dir() or path == script.resolve()):
+        raise ConfigError(f"{flag} needs a file of its own, in a folder that exists, not {given}")
+    return path
 
 
 def add_roster_flags(parser: argparse.ArgumentParser) -> None:
@@ -94,8 +111,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ConfigError("--cluster and --party go together")
     if arguments.listen and not arguments.cluster:
         raise ConfigError("--listen needs --cluster and --party")
-    if not arguments.script.is_file():
-        raise ConfigError(f"there is no script {arguments.script}")
+    require_script(arguments.script)
     for flag in {x.partition("=")[0] for x in arguments.arguments} & {"--approved", "--record"}:
         if not getattr(arguments, flag[2:]) and flag.encode() not in arguments.script.read_bytes():
             raise ConfigError(f"put {flag} before the script: what follows that goes to the script itself")
