@@ -88,7 +88,7 @@ class Streams:
 
 
 def keystream(seed: bytes) -> Callable[[int], bytes]:
-    """Gives so many more random bytes at each call, from a drawn seed of 16."""
+    """Gives so many more random bytes at each call, from a drawn seed of 16 or 32."""
     cipher = _counting(seed)
     return lambda size: cipher.update(bytes(size))
 

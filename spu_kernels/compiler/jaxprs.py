@@ -57,6 +57,10 @@ def primitives_of(equation: Any) -> frozenset[str]:
     return frozenset({equation.primitive.name}).union(*map(primitives_in, inner_jaxprs(equation)))
 
 
+def has_draws(jaxpr: Any) -> bool:
+    return not DRAWS.isdisjoint(primitives_in(jaxpr))
+
+
 def is_random(equation: Any) -> bool:
     """Whether it draws secret randomness, so that its results are secret and new whatever its operands."""
     return not DRAWS.isdisjoint(primitives_of(equation))

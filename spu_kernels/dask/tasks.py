@@ -104,8 +104,9 @@ def keep_tables(
         if engine.is_local(owner) and engine.computes and table._origin:
             own = records.of_columns(table._origin.cells, rows.count, is_present)
             file = SealedArrays.write(engine, folder / f"records-{index}", own)
-        kinds = {name: column.kind for name, column in rows.columns.items()}
-        return SpillFile.pack(engine, table, folder / str(index)), OwnedPartition(kinds, rows.count, file)
+        return SpillFile.pack(engine, table, folder / str(index)), OwnedPartition(
+            rows.kinds, rows.count, file
+        )
 
     return list(itertools.starmap(kept, enumerate(sources)))
 

@@ -11,11 +11,10 @@ import hal
 from protocols.errors import Error, UnsupportedError, also
 from protocols.runtime import Source, collector_paused
 from spu_kernels.compiler.fingerprint import Fingerprint, fingerprint
-from spu_kernels.compiler.jaxprs import primitives_in
+from spu_kernels.compiler.jaxprs import has_draws, primitives_in
 from spu_kernels.compiler.passes.blocks.plan import PRODUCTS
 from spu_kernels.compiler.pipeline import Request
 from spu_kernels.compiler.sources import defining_line, failing_line, raised_in_library
-from spu_kernels.hlo.draws import DRAWS
 from spu_kernels.hlo.primitives import floating, undefined_where
 from spu_kernels.options import Options
 from spu_kernels.runtime.engine import Stored
@@ -130,7 +129,7 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         if isinstance(error, Error) or not (isinstance(error, _NEEDS_A_VALUE) or raised_in_library(error)):
             raise
         raise _explained(error, function, operands) from None
-    if IS_LAZY.get() and DRAWS & primitives_in(jaxpr.jaxpr):
+    if IS_LAZY.get() and has_draws(jaxpr.jaxpr):
         raise UnsupportedError(
             "`map_partitions` would draw secret randomness again for each use, so noise could be averaged "
             "away. Add it to the total, in `mpc.run`"

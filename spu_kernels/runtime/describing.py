@@ -13,7 +13,7 @@ from spu_kernels.compiler.arrays import ArrayType
 from spu_kernels.runtime.calls import Call
 from spu_kernels.runtime.shared import Shared
 from spu_kernels.tables.columns import Column
-from spu_kernels.tables.kinds import EXACT, Kind
+from spu_kernels.tables.kinds import EXACT
 from spu_kernels.tables.table import Table
 
 _UNNAMED = re.compile(r"<flat index (\d+)>")  # as JAX spells a field of a class that names none
@@ -23,10 +23,6 @@ def _nodes(tree: Any) -> list[tuple[str, Any]]:
     """Its tables, bare columns and arrays, each with its path."""
     nodes, _ = jax.tree_util.tree_flatten_with_path(tree, lambda node: isinstance(node, Table | Column))
     return [(_UNNAMED.sub(r"\1", jax.tree_util.keystr(path)), node) for path, node in nodes]
-
-
-def _kinds(table: Table) -> dict[str, Kind]:
-    return {name: column.kind for name, column in table._rows.columns.items()}
 
 
 def structure_of(tree: Any, types: Sequence[ArrayType]) -> tuple[dict[str, Any], str]:
@@ -43,12 +39,12 @@ def structure_of(tree: Any, types: Sequence[ArrayType]) -> tuple[dict[str, Any],
                 *filter(None, [x.zone]),
             ]
             for path, table in tables
-            for name, x in _kinds(table).items()
+            for name, x in table._rows.kinds.items()
         ],
         "arrays": [[path, x.dtype.name, [None, *x.shape[1:]][: x.ndim]] for path, x in arrays],
     }
     words = [
-        f"its number of rows ({x._rows.count:,} here) and its columns: {disclosures.columns(_kinds(x))}"
+        f"its number of rows ({x._rows.count:,} here) and its columns: {disclosures.columns(x._rows.kinds)}"
         for _, x in tables
     ]
     words += [f"its shapes and types: {disclosures.listed(arrays)}"] * bool(arrays or not tables)

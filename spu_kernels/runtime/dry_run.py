@@ -132,7 +132,7 @@ def _rows_of_zeros(kinds: Mapping[str, Kind], count: int) -> Rows:
 
 
 def _table_of_zeros(table: Table) -> Table:
-    kinds = {name: column.kind for name, column in table._rows.columns.items()}
+    kinds = table._rows.kinds
     return Table(_rows_of_zeros(kinds, len(kinds) if table._is_square else 1), is_square=table._is_square)
 
 

@@ -11,8 +11,7 @@ from spu_kernels.audit.code import code_digest
 from spu_kernels.audit.flows import ROWS
 from spu_kernels.audit.outlines import Outline, outline
 from spu_kernels.audit.plans import Types, as_stored
-from spu_kernels.compiler.jaxprs import primitives_in
-from spu_kernels.hlo.draws import DRAWS
+from spu_kernels.compiler.jaxprs import has_draws
 from spu_kernels.runtime.calls import Call, trace
 from spu_kernels.runtime.shared import Shared
 from spu_kernels.tables.columns import Column
@@ -29,7 +28,7 @@ class Traced:
         self.types = Types(*as_stored([[(x.shape, bool(x._type.weak)) for x in call.operands], kinds]))
         self.identity: Any = call.fingerprint.program
         self.results = len(call.jaxpr.out_avals)
-        self.draws_noise = not DRAWS.isdisjoint(primitives_in(call.jaxpr.jaxpr))
+        self.draws_noise = has_draws(call.jaxpr.jaxpr)
         self.row_counts = {
             x.shape[axis]
             for x in call.operands

@@ -71,7 +71,7 @@ def _outline(array: ArrayType) -> tuple[Any, ...]:
 
 
 def vet_table(owner: str, table: Table, request: Request) -> None:
-    if not request.admits({name: x.kind for name, x in table._rows.columns.items()}):
+    if not request.admits(table._rows.kinds):
         raise CheatingError(f"{DEPARTED}: {owner} has shared a table without the declared columns and types")
     fault = f"{owner} has shared a table with a cell that no reader gives"
     is_malformed = run("vet", validity.is_malformed, table._rows)

@@ -199,6 +199,10 @@ class Rows:
     def count(self) -> int:
         return self.present.shape[0]
 
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {name: column.kind for name, column in self.columns.items()}
+
 
 def concatenated(columns: Sequence[Column], kind: Kind) -> Column:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *(each.to(kind) for each in columns))

@@ -11,8 +11,8 @@ import numpy as np
 from jax.interpreters import batching, mlir
 
 from protocols.errors import UnsupportedError
-from spu_kernels.compiler.jaxprs import primitives_in
-from spu_kernels.hlo.draws import DRAWS, require_independent_draws
+from spu_kernels.compiler.jaxprs import has_draws
+from spu_kernels.hlo.draws import require_independent_draws
 from spu_kernels.versions import Primitive, enable_x64
 
 _Tree = TypeVar("_Tree")
@@ -71,7 +71,7 @@ def _batch_step(operands: Sequence[Any], axes: Sequence[Any], *, jaxpr: Any, nam
     def body(*arrays: Any) -> Any:
         return jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *arrays)
 
-    if DRAWS & primitives_in(jaxpr.jaxpr):
+    if has_draws(jaxpr.jaxpr):
         require_independent_draws()
     # Each operand gets the axis, and first, since what reads `about` takes a column's rows to lead.
     size = next(x.shape[axis] for x, axis in zip(operands, axes) if axis is not None)
