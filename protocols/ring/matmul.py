@@ -7,17 +7,17 @@ done, so they take plain loops that read it in order.
 
 import numpy as np
 
+from protocols.ring import wide_matmul
 from protocols.ring.compiler import strided_kernel, subroutine
 from protocols.ring.scalars import add, multiply, zero_of
 from protocols.ring.threads import joined
-from protocols.ring.vectors import LANES, add_product, load, splat, store
+from protocols.ring.vectors import LANES, load, splat, store
 
 # A tile's eight vectors leave room for its operands in the sixteen registers of AVX2.
 _TILE_ROWS, _TILE_COLUMNS = 4, 2 * LANES  # the sums of a tile fit in vector registers
 _BLOCK_ROWS, _BLOCK_DEPTH, _BLOCK_COLUMNS = 64, 256, 256  # 128 KiB and 512 KiB of words, for the cache
 
-_LEAST_WIDE_SIDE = 32  # below this, splitting 128-bit elements into limbs costs more than it saves
-_MOST_WIDE_DEPTH = 512
+_LEAST_WIDE_SIDE, _LEAST_WIDE_DEPTH = 8, 32  # below these, cutting 128-bit elements costs more than it saves
 _PRODUCTS_TO_A_WORD = 8  # take as long as an elementwise step on one word
 
 
@@ -41,8 +41,8 @@ def _product(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if x.dtype == np.uint64:
         if min(rows, depth) >= 3 and columns >= _TILE_COLUMNS:
             return _blocked(out, x, y)
-    elif min(rows, depth, columns) >= _LEAST_WIDE_SIDE:
-        return _by_limbs(out, x, y)
+    elif min(rows, columns) >= _LEAST_WIDE_SIDE and depth >= _LEAST_WIDE_DEPTH:
+        return wide_matmul.blocked(out, x, y)
     along_rows = columns >= _TILE_COLUMNS and abs(y.strides[2]) < abs(y.strides[1])
     return (_scaled_rows if along_rows else _dot_products)(out, x, y)
 
@@ -86,17 +86,15 @@ def _multiply_panels(tile: np.ndarray, left: np.ndarray, right: np.ndarray, dept
     for k in range(depth):
         y0, y1 = load(right, k * _TILE_COLUMNS), load(right, k * _TILE_COLUMNS + LANES)
         a, b, c, d = splat(left[k, 0]), splat(left[k, 1]), splat(left[k, 2]), splat(left[k, 3])
-        a0, a1 = add_product(a0, a, y0, tile), add_product(a1, a, y1, tile)
-        b0, b1 = add_product(b0, b, y0, tile), add_product(b1, b, y1, tile)
-        c0, c1 = add_product(c0, c, y0, tile), add_product(c1, c, y1, tile)
-        d0, d1 = add_product(d0, d, y0, tile), add_product(d1, d, y1, tile)
+        a0, a1, b0, b1 = a0 + a * y0, a1 + a * y1, b0 + b * y0, b1 + b * y1
+        c0, c1, d0, d1 = c0 + c * y0, c1 + c * y1, d0 + d * y0, d1 + d * y1
     for index, total in enumerate((a0, a1, b0, b1, c0, c1, d0, d1)):
         store(tile, index * LANES, total)
 
 
 @strided_kernel
 def _blocked(out: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
-    """out += x @ y, in uint64 or float64. (NumPy's BLAS starts threads, which crowd out other parties.)"""
+    """out += x @ y, in uint64."""
     batch, rows, columns = out.shape
     left = np.empty((_BLOCK_ROWS // _TILE_ROWS, _BLOCK_DEPTH, _TILE_ROWS), out.dtype)
     right = np.empty((_BLOCK_COLUMNS // _TILE_COLUMNS, _BLOCK_DEPTH, _TILE_COLUMNS), out.dtype)
@@ -118,30 +116,3 @@ def _blocked(out: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
                             for r in range(target.shape[0]):
                                 for c in range(target.shape[1]):
                                     target[r, c] += tile[r, c]
-
-
-def _by_limbs(out: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A 128-bit product from four 64-bit ones, and two in floating point that find the carries.
-
-    Write each low limb as 2^32 * top + bottom. The products of low limbs add up to
-    2^64 * (tops times tops) + rest. The low word of `rest` is known exactly, and over 512 terms a
-    float64 sum is within 2^62 of it, which leaves one possibility for its high word.
-    """
-    half, bottom_bits = np.uint64(32), np.uint64(2**32 - 1)
-    out_low, out_high = out.real.view(np.uint64), out.imag.view(np.uint64)
-    for start in range(0, x.shape[2], _MOST_WIDE_DEPTH):
-        x_part, y_part = x[:, :, start : start + _MOST_WIDE_DEPTH], y[:, start : start + _MOST_WIDE_DEPTH]
-        x_low, x_high, y_low, y_high = (
-            limb.view(np.uint64) for limb in (x_part.real, x_part.imag, y_part.real, y_part.imag)
-        )
-        x_top, y_top = x_low >> half, y_low >> half
-        low = _product(x_low, y_low)
-        carried = low * -(2.0**-64)
-        _blocked(carried, x_top * 2.0**-32, (y_low & bottom_bits).astype(np.float64))
-        _blocked(carried, (x_low & bottom_bits) * 2.0**-64, y_low.astype(np.float64))
-        high = np.rint(carried).astype(np.uint64)
-        for left, right in ((x_top, y_top), (x_low, y_high), (x_high, y_low)):
-            _blocked(high, left, right)
-        out_low += low
-        out_high += high + (out_low < low)
-    return out

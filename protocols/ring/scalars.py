@@ -93,6 +93,17 @@ def word(_: Any, x: Any) -> Any:
 
 
 @intrinsic
+def add_real_product(_: Any, total: Any, x: Any, y: Any) -> Any:
+    """total + x * y in float64. A loop may take such steps in any order, and so in vectors."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        flags = ["reassoc", "contract"]
+        return builder.fadd(arguments[0], builder.fmul(*arguments[1:], flags=flags), flags=flags)
+
+    return types.float64(types.float64, types.float64, types.float64), generate
+
+
+@intrinsic
 def zero_of(_: Any, array: Any) -> Any:
     """The zero of an array's element type."""
 

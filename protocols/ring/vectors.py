@@ -1,6 +1,6 @@
 """Vectors of four uint64 lanes, for the few loops that LLVM does not vectorise well unaided.
 
-The operators + & ^ << >> work lane by lane. All of it is generic LLVM IR, so LLVM picks the
+The operators + * & ^ << >> work lane by lane. All of it is generic LLVM IR, so LLVM picks the
 instructions for whichever processor it runs on.
 """
 
@@ -16,7 +16,6 @@ from protocols.ring.scalars import WORD, address
 
 LANES = 4
 _WORDS = ir.VectorType(WORD, LANES)
-_FLOATS = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class _VectorType(types.Type):
@@ -40,6 +39,7 @@ def _define_operator(symbol: Callable[..., Any], instruction: Callable[..., ir.V
 
 
 _define_operator(operator.add, ir.IRBuilder.add)
+_define_operator(operator.mul, ir.IRBuilder.mul)
 _define_operator(operator.and_, ir.IRBuilder.and_)
 _define_operator(operator.xor, ir.IRBuilder.xor)
 _define_operator(operator.lshift, ir.IRBuilder.shl)
@@ -52,27 +52,12 @@ def _shuffle(builder: ir.IRBuilder, vector: ir.Value, order: list[int]) -> ir.Va
 
 @intrinsic
 def splat(_: Any, word: Any) -> Any:
-    """A vector with the bits of `word`, an integer or a float64, in every lane."""
+    """A vector with `word` in every lane."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        bits = builder.bitcast(arguments[0], WORD)
-        return _shuffle(builder, builder.insert_element(_WORDS(None), bits, WORD(0)), [0] * LANES)
+        return _shuffle(builder, builder.insert_element(_WORDS(None), arguments[0], WORD(0)), [0] * LANES)
 
-    return _VECTOR(word if word == types.float64 else types.uint64), generate
-
-
-@intrinsic
-def add_product(_: Any, total: Any, x: Any, y: Any, like: Any) -> Any:
-    """total + x * y, reading the lanes as elements of the array `like`: uint64 or float64."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        if like.dtype == types.uint64:
-            return builder.add(arguments[0], builder.mul(arguments[1], arguments[2]))
-        addend, *factors = (builder.bitcast(argument, _FLOATS) for argument in arguments[:3])
-        product = builder.fmul(*factors, flags=["contract"])
-        return builder.bitcast(builder.fadd(addend, product, flags=["contract"]), _WORDS)
-
-    return _VECTOR(_VECTOR, _VECTOR, _VECTOR, like), generate
+    return _VECTOR(types.uint64), generate
 
 
 @intrinsic
