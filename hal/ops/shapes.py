@@ -61,7 +61,11 @@ def index(x: Value, place: Any) -> Value:
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:
-    return x if tuple(shape) == x.shape else spread_or_reordered(x, lambda array: array.reshape(shape))
+    def reshaped(array: np.ndarray) -> np.ndarray:
+        return array.reshape(shape)
+
+    is_view = [n for n in shape if n != 1] == [n for n in x.shape if n != 1]
+    return x if tuple(shape) == x.shape else spread_or_reordered(x, _view(reshaped) if is_view else reshaped)
 
 
 def transpose(x: Value, axes: Sequence[int]) -> Value:

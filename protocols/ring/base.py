@@ -3,7 +3,8 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,14 @@ from protocols.ring.planes import limbs_to_planes
 
 Shape = tuple[int, ...]
 _SEQUENCES = list | tuple | range
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def without_scratch(function: _Function) -> _Function:
+    """Tells the plan of memory that it makes no large array beside its result."""
+    function.has_no_scratch = True  # type: ignore[attr-defined]
+    return function
 
 
 class Ring(ABC):
@@ -83,6 +92,7 @@ class Ring(ABC):
         """The bytes that `pack` makes of `count` elements: a multiple of 8."""
         return (count * ((width + 7) // 8) + 7) // 8 * 8
 
+    @without_scratch
     def pack(self, x: np.ndarray, width: int) -> np.ndarray:
         """The low `width` bits of each element, in whole bytes. Every other bit of the result is zero."""
         elements = self._flatten(x)
@@ -92,6 +102,7 @@ class Ring(ABC):
         roomy = np.empty(size + self.dtype.itemsize, np.uint8)
         return loops.pack(roomy, elements, self._mask(width), (width + 7) // 8)[:size]
 
+    @without_scratch
     def unpack(self, buffer: np.ndarray, shape: Shape, width: int) -> np.ndarray:
         """The inverse of `pack`, from an 8-byte-aligned uint8 array. The high bits come back as zeros."""
         count = math.prod(shape)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from protocols.ring.base import without_scratch
 from protocols.ring.compiler import elementwise
 from protocols.ring.integer import IntegerRing, round_scaled
 from protocols.ring.scalars import (
@@ -100,6 +101,7 @@ class _Ring128(IntegerRing):
     dtype = np.dtype("V16")
     _loop_dtype = np.dtype(_Wide)
 
+    @without_scratch
     def add(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return _add(self._view(x), self._view(y)).view(self.dtype)
 

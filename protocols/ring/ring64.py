@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from protocols.ring.base import without_scratch
 from protocols.ring.compiler import elementwise
 from protocols.ring.integer import IntegerRing, round_scaled
 from protocols.ring.scalars import high, multiply, widen
@@ -39,6 +40,7 @@ class _Ring64(IntegerRing):
     bits = 64
     dtype = _loop_dtype = np.dtype(np.uint64)
 
+    @without_scratch
     def add(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         # Such as the zeros of a party with no share of a mask.
         if x.size > _LARGE and y.size > _LARGE and not any(x.strides + y.strides):

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from protocols.ring import BIT, Ring
+from protocols.ring import Ring
 from protocols.runtime.streams import Group
 from protocols.runtime.transport import Conversation
 
@@ -225,8 +225,8 @@ class Graph:
         tensor = Local(self, shape, holders, operands)
         if type(function) is MethodType:
             function = self._methods.setdefault(function, function)
-            if function.__self__ is BIT:
-                tensor.element_bytes = 1
+            if isinstance(ring := function.__self__, Ring):
+                tensor.element_bytes = ring.dtype.itemsize
         tensor.function = function
         if holders == self.everyone:
             tensor.is_public = all(each.is_public for each in tensors)
@@ -251,8 +251,7 @@ class Graph:
         """One that is not made `ahead` depends on the transcript of the run itself."""
         tensor = Draw(self, shape, group)
         tensor.ring, tensor.time = ring, self.offline_start if ahead else 0
-        if ring is BIT:
-            tensor.element_bytes = 1
+        tensor.element_bytes = ring.dtype.itemsize
         return tensor
 
     def kept(self, name: str, shape: Shape, holders: Group) -> Tensor:

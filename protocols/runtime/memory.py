@@ -5,25 +5,29 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from protocols.runtime.graph import Argument, Block, Each, Kept, Local, Parameter, Tensor
+from protocols.runtime.graph import Argument, Block, Draw, Each, Kept, Local, Parameter, Tensor
 from protocols.runtime.schedule import Step, frame_sizes
 from protocols.runtime.transport import LEAD_FRAMES, Link
 
 # Arrays that a local step makes for itself, as multiples of its result and of its largest operand.
 _SCRATCH_OF_RESULT, _SCRATCH_OF_OPERAND = 2, 1
-_SCRATCH_OF_HEAVY = 4  # a matrix product cuts its operands into limbs
+_SCRATCH_OF_HEAVY = 4  # of the operand, for a step that takes extra time
 
 
 def held_bytes(steps: Sequence[Step], results: Sequence[Any], party: int, with_results: bool) -> int:
     """The most that a party holds at once, beside the arguments."""
-    events = list(_events(steps, party))
     kept = {own for result in results if (own := _own(result, party))}
-    last_uses = {tensor: time for time, (_, used, _) in enumerate(events) for tensor in used}
-    held = peak = 0
-    for time, (made, used, scratch) in enumerate(events):
-        held += sum(x.nbytes for x in made if with_results or x not in kept)
+    live = set(kept)
+    held = peak = sum(x.nbytes for x in kept) * with_results
+    for made, used, scratch in _events_backwards(steps, party):
+        for x in (*made, *used):
+            if x not in live:
+                live.add(x)
+                held += x.nbytes
         peak = max(peak, held + scratch)
-        held -= sum(x.nbytes for x in {*made, *used} - kept if last_uses.get(x, time) == time)
+        for x in made:
+            live.remove(x)
+            held -= x.nbytes if with_results or x not in kept else 0
     return peak
 
 
@@ -57,32 +61,38 @@ def _is_view(data: Any) -> bool:
 
 def _own(data: Any, party: int) -> Tensor | None:
     """The tensor behind a party's copy, if the replay makes it."""
-    while (isinstance(data, Each) and party in data.holders) or _is_view(data):
-        data = data.parts[party] if isinstance(data, Each) else data.operands[0]
-    is_made = isinstance(data, Tensor) and not isinstance(data, Argument | Kept | Parameter)
-    return data if is_made and party in data.holders else None
+    while isinstance(data, Tensor) and party in data.holders:
+        if type(data) is Each:
+            data = data.parts[party]
+        elif _is_view(data):
+            data = data.operands[0]
+        else:
+            return None if type(data) in (Argument, Kept, Parameter) else data
+    return None
 
 
-def _events(steps: Sequence[Step], party: int) -> Iterator[tuple[list[Tensor], list[Tensor], int]]:
-    """In order: the tensors that are made, those that are read, and the bytes needed meanwhile."""
+def _events_backwards(steps: Sequence[Step], party: int) -> Iterator[tuple[list[Tensor], list[Tensor], int]]:
+    """The tensors that are made, those that are read, and the bytes needed meanwhile."""
+    items: dict[Tensor, list[Tensor]] = defaultdict(list)  # a block makes its results before they are picked
 
     def read(*tensors: Tensor) -> list[Tensor]:
         return [own for tensor in tensors for operand in tensor.operands if (own := _own(operand, party))]
 
-    items: dict[Tensor, list[Tensor]] = defaultdict(list)  # a block makes its results before they are picked
-    for step in steps:
-        for tensor in step.work.get(party, ()):
-            if isinstance(tensor, Local) and isinstance(tensor.operands[0], Block):
-                items[tensor.operands[0]].append(tensor)
-    picked = {item for own in items.values() for item in own}
-
-    for step in steps:
-        for tensor in step.work.get(party, ()):
-            if tensor not in picked and not _is_view(tensor):
-                largest = max((x.nbytes for x in tensor.operands if isinstance(x, Tensor)), default=0)
-                times = _SCRATCH_OF_HEAVY if tensor.extra_seconds else _SCRATCH_OF_OPERAND
-                yield [tensor], read(tensor), _SCRATCH_OF_RESULT * tensor.nbytes + times * largest
-        received: list[Tensor] = [send for send in step.sends if send.receiver == party]
-        yield received, read(*(send for send in step.sends if send.sender == party)), 0
+    for step in reversed(steps):
         made = [item for block in step.blocks for item in items[block]]
         yield made, read(*step.blocks), sum(block.memory() for block in step.blocks)
+        received: list[Tensor] = [send for send in step.sends if send.receiver == party]
+        yield received, read(*(send for send in step.sends if send.sender == party)), 0
+        for tensor in reversed(step.work.get(party, ())):
+            if type(tensor) is Local and type(tensor.operands[0]) is Block:
+                items[tensor.operands[0]].append(tensor)
+            elif not _is_view(tensor):
+                yield [tensor], read(tensor), _scratch(tensor)
+
+
+def _scratch(tensor: Tensor) -> int:
+    if type(tensor) is Draw or (type(tensor) is Local and hasattr(tensor.function, "has_no_scratch")):
+        return 0
+    largest = max([x.nbytes for x in tensor.operands if isinstance(x, Tensor)], default=0)
+    times = _SCRATCH_OF_HEAVY if tensor.extra_seconds else _SCRATCH_OF_OPERAND
+    return _SCRATCH_OF_RESULT * tensor.nbytes + times * largest

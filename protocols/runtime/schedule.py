@@ -1,8 +1,8 @@
 """Turns a graph into rounds.
 
-Every message that depends on an input leaves in the earliest round possible, and all that share a
-round and a link share a frame. With the rounds fixed, local work and preprocessing happen as
-late as possible, so memory follows what is live and not the length of the program.
+Every opening leaves in the earliest round possible, and all messages that share a round and a link
+share a frame. With the rounds fixed, local work, preprocessing and an owner's sharing happen as late as
+possible, so memory follows what is live and not the length of the program.
 
 A public tensor that goes into a share is *witnessed* half a step before: every party works it out, and binds
 its random streams to it.
@@ -80,7 +80,7 @@ def schedule(graph: Graph, results: Sequence[Any]) -> list[Step]:
             for party, time in due.items():
                 need(tensor.parts[party], party, time, tensor)
         elif isinstance(tensor, Send):
-            is_late = tensor.purpose in ("preprocessing", "coin")
+            is_late = tensor.purpose in ("preprocessing", "coin", "input")
             departure = (math.ceil(due[tensor.receiver]) if is_late else tensor.time) - 1
             if is_late and (since_block := departure % STAGE) < STAGE // 2:
                 departure -= max(0, min(graph.lead, since_block + 1 - tensor.time))

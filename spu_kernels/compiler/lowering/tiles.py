@@ -38,9 +38,19 @@ _COMBINERS = {
 def is_small(equations: Sequence[Any], memory: int, floating: bool) -> bool:
     """Whether it is safe to record them whole. Some kernels make public arrays as large as their operands."""
     return all(
-        largest_size(each) * _ELEMENT_BYTES[floating] <= memory
+        _guess(each, floating) <= memory
         and all(is_small(x.eqns, memory, floating) for x in inner_jaxprs(each))
         for each in equations
+    )
+
+
+def _guess(equation: Any, floating: bool) -> int:
+    """A matrix product or a gather takes little for each element that it reads."""
+    if equation.primitive.name not in ("dot_general", "gather"):
+        return largest_size(equation) * _ELEMENT_BYTES[floating]
+    return max(
+        largest_size(equation) * _ELEMENT_BYTES[False],
+        equation.outvars[0].aval.size * _ELEMENT_BYTES[floating],
     )
 
 
