@@ -65,10 +65,10 @@ class Parties:
         draws = {party: self.with_helper(ring, shape, party) for party in self.computing}
         return self._sum(ring, *draws.values()), self.graph.each(shape, draws)
 
-    def deal(self, ring: Ring, value: Data, width: int) -> Tensor:
-        """Shares, modulo 2^width, of what the helper knows. All but one expand from keys."""
+    def deal(self, ring: Ring, value: Data, width: int, drawer: int | None = None) -> Tensor:
+        """Shares, modulo 2^width, of what the helper knows. All but one, not the `drawer`'s, are drawn."""
         graph, shape = self.graph, value.shape
-        receiver = min(self.computing, key=self._bits_dealt.__getitem__)
+        receiver = min((x for x in self.computing if x != drawer), key=self._bits_dealt.__getitem__)
         self._bits_dealt[receiver] += math.prod(shape) * width
         draws = {party: self.with_helper(ring, shape, party) for party in self.computing if party != receiver}
         others = self._sum(ring, *draws.values())

@@ -15,9 +15,12 @@ from protocols.masked.form import Form, Term
 from protocols.masked.parties import Prices
 from protocols.masked.secret import Hidden
 from protocols.ring import IntegerRing
+from protocols.ring.base import without_scratch
 from protocols.runtime import Data, Shape, Tensor
+from protocols.runtime.graph import Each
 
 _MATRIX_SECONDS = 3e-10  # for each product of words in a matrix product
+_LOPSIDED = 16  # times as large as the other factor, whose mask is then cheap to deal again
 _MAX_CROSS_WORDS = 4  # dealt for each element of one product
 _PRODUCT_SECONDS = 4e-8  # with terms, and its share of the sum
 
@@ -100,8 +103,25 @@ def is_better_by_elements(x: Hidden, y: Hidden, products: int) -> bool:
     return prices.is_ahead and prices.seconds(-1, -late.cost(x.ring.bits), dealt, work) < 0
 
 
-def contract(function: ArrayFunction, shape: Shape, x: Form, y: Form) -> Form:
-    """(m - r)(n - s) = rs - [r]n - m[s] + mn, for clean forms. The helper keeps rs as its own share."""
+def contract(x: Hidden, y: Hidden) -> Form:
+    """Of matrices. The helper keeps the product of the masks as its own share."""
+    ring: Any = x.ring
+    shape = ring.matmul_shape(x.shape, y.shape)
+    if y.plain and y.size >= _LOPSIDED * x.size:
+        product = with_input(ring.matmul, shape, x.clean(), y)
+    elif x.plain and x.size >= _LOPSIDED * y.size:
+        product = with_input(lambda small, large: ring.matmul(large, small), shape, y.clean(), x)
+    else:
+        product = of_clean(ring.matmul, shape, x.clean(), y.clean())
+    shares = product.shares.parts.values() if isinstance(product.shares, Each) else [product.shares]
+    for each in (*shares, product.mask_or_zero.value):
+        if isinstance(each, Tensor):
+            each.extra_seconds = each.size * x.shape[-1] * _MATRIX_SECONDS * (ring.bits // 64) ** 2
+    return product
+
+
+def of_clean(function: ArrayFunction, shape: Shape, x: Form, y: Form) -> Form:
+    """(m - r)(n - s) = rs - [r]n - m[s] + mn."""
     parties, ring = x.parties, x.ring
     r, s = x.mask_or_zero, y.mask_or_zero
 
@@ -117,9 +137,23 @@ def contract(function: ArrayFunction, shape: Shape, x: Form, y: Form) -> Form:
     operands = x.known_or_zero, r.shares(ring.bits), y.known_or_zero, s.shares(ring.bits)
     shares = parties.graph.local(share, shape, parties.is_leader, *operands)
     mask = parties.graph.local(lambda r, s: ring.negate(function(r, s)), shape, r.value, s.value)
-    for each in (shares, mask):
-        if isinstance(each, Tensor):
-            each.extra_seconds = each.size * x.shape[-1] * _MATRIX_SECONDS * (ring.bits // 64) ** 2
+    return Form(parties, ring, shape, mask=Dealt(parties, ring, mask), shares=shares)
+
+
+def with_input(function: ArrayFunction, shape: Shape, x: Form, y: Hidden) -> Form:
+    """(m - r) y = (m - q) y - (r - q) n + (r - q) s, where q is the share of r that y's owner draws.
+
+    So each party keeps one array as large as y, and reads it once.
+    """
+    assert y.plain
+    (owner, plain), parties, ring, graph = y.plain, x.parties, x.ring, x.parties.graph
+    times, r = without_scratch(lambda *factors: function(*factors)), x.mask_or_zero.value
+    dealt: Any = parties.deal(ring, r, ring.bits, drawer=owner)
+    factors = {party: (graph.at(party, dealt), y.form.known) for party in parties.computing}
+    factors[owner] = x.local(ring.subtract, graph.at(owner, dealt), x.known_or_zero), plain
+    shares = graph.each(shape, {party: graph.local(times, shape, *own) for party, own in factors.items()})
+    rest = x.local(ring.subtract, dealt.parts[owner], graph.at(parties.helper, r))
+    mask = graph.local(times, shape, rest, y.form.mask_or_zero.value)
     return Form(parties, ring, shape, mask=Dealt(parties, ring, mask), shares=shares)
 
 

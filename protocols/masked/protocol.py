@@ -74,6 +74,9 @@ class Masked(Differences[Hidden]):
             lambda *forms: form.move(function, shape, forms, publics), function, shape, secrets, publics
         )
         moved.movement = function, publics
+        if len(secrets) == 1 and secrets[0].plain:
+            owner, plain = secrets[0].plain
+            moved.plain = owner, self.graph.local(function, shape, plain, *publics)
         return moved
 
     def linear(self, function: ArrayFunction, shape: Shape, secrets: Any, publics: Any = ()) -> Hidden:
@@ -102,10 +105,10 @@ class Masked(Differences[Hidden]):
         return Hidden(products.multiply(x, y))
 
     def _contract(self, x: Hidden, y: Hidden) -> Hidden:
-        function, shape = self.ring.matmul, self.ring.matmul_shape(x.shape, y.shape)
+        shape = self.ring.matmul_shape(x.shape, y.shape)
         if products.is_better_by_elements(x, y, math.prod(shape) * x.shape[2]):
             return super()._contract(x, y)
-        return Hidden(products.contract(function, shape, x.clean(), y.clean()))
+        return Hidden(products.contract(x, y))
 
     def _words(self, x: Hidden, width: int | None = None) -> Words:
         clean = x.clean(width)
@@ -246,7 +249,9 @@ class Masked(Differences[Hidden]):
         return Hidden(lookup.piecewise(self.ring, clean, low, polynomials))
 
     def share(self, ring: Ring, data: Tensor, owner: int) -> Hidden:
-        return Hidden(boundary.share(self.parties, ring, data, owner))
+        secret = Hidden(boundary.share(self.parties, ring, data, owner))
+        secret.plain = None if owner == self.helper else (owner, self.graph.at(owner, data))
+        return secret
 
     def reveal(self, x: Hidden, receivers: Sequence[int], width: int) -> Tensor:
         return boundary.reveal(x.form, receivers, width)

@@ -20,6 +20,7 @@ class Hidden(Secret, Descendant):
         super().__init__(form.ring, form.shape)
         self.form = form  # the earliest form
         self.public = public  # the value, if it is no secret after all
+        self.plain: tuple[int, Data] | None = None  # a computing party that has just shared it, and its copy
         self.as_integer: dict[Ring, Hidden] = {}  # of a bit, once converted
         self.differences: dict[Hidden, Hidden] = {}  # from each other secret, once asked for
         self.movement: tuple[ArrayFunction, Sequence[Any]] | None = None  # if made by copying elements

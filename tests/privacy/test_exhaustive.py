@@ -37,7 +37,11 @@ def multiply(protocol, x, y):
 
 
 def contract(protocol, x, y):
-    return Hidden(products.contract(x.ring.multiply, x.shape, x.clean(), y.clean()))
+    return Hidden(products.of_clean(x.ring.multiply, x.shape, x.clean(), y.clean()))
+
+
+def contract_with_input(protocol, x, y):
+    return Hidden(products.with_input(x.ring.multiply, x.shape, x.clean(), y))
 
 
 def narrow_opening(protocol, x):
@@ -66,6 +70,10 @@ CASES = {
         Z4, [(Z4, 0), (Z4, 1)], lambda p, x, y: p.multiply(p.multiply(x, y), x), lambda x, y: [x * y * x % 4]
     ),
     "contraction": Case(Z4, [(Z4, 1), (Z4, 2)], contract, lambda x, y: [x * y % 4]),
+    "contraction with an input": Case(Z4, [(Z4, 2), (Z4, 1)], contract_with_input, lambda x, y: [x * y % 4]),
+    "revealed contraction with an input": Case(
+        Z4, [(Z4, 1), (Z4, 0)], contract_with_input, lambda x, y: [x * y % 4], "reveal"
+    ),
     "revealed product": Case(Z8, [(Z8, 0), (Z8, 1)], multiply, lambda x, y: [x * y % 8], "reveal"),
     "product with the helper's input": Case(
         Z4, [(Z4, 0), (Z4, 2)], multiply, lambda x, y: [x * y % 4], "reveal"

@@ -43,8 +43,9 @@ class Bench:
     def encoded(self, numbers, ring=None):
         return (ring or self.ring).constant(np.asarray(numbers, object).tolist())
 
-    def share(self, numbers, ring=None):
-        owner, array = len(self._inputs) % len(self.graph.parties), self.encoded(numbers, ring)
+    def share(self, numbers, ring=None, owner=None):
+        owner = len(self._inputs) % len(self.graph.parties) if owner is None else owner
+        array = self.encoded(numbers, ring)
         self._inputs.append((self.graph.argument(array.shape, frozenset({owner})), array))
         return self.protocol.share(ring or self.ring, self._inputs[-1][0], owner)
 
@@ -172,6 +173,18 @@ def test_contract(b, batches):
     x, y = b.numbers(b.ring.bits, (batches[0], 3, 5)), b.numbers(b.ring.bits, (batches[1], 5, 4))
     b.expect(b.protocol.contract(b.share(x), b.share(y)), x @ y)
     b.expect(b.protocol.contract(b.protocol.constant(b.ring, b.encoded(x)), b.share(y)), x @ y)
+
+
+def test_contract_a_vector_with_a_large_input(b):
+    x, y = b.numbers(b.ring.bits, (1, 1, 5)), b.numbers(b.ring.bits, (1, 5, 16))
+    for owner in b.protocol.graph.parties:
+        small, large = b.share(x), b.share(y, owner=owner)
+        b.expect(b.protocol.contract(small, large), x @ y)
+        small, large = (
+            b.protocol.move(lambda a: a.swapaxes(1, 2), (1, z.shape[2], z.shape[1]), [z])
+            for z in (small, large)
+        )
+        b.expect(b.protocol.contract(large, small), (x @ y).swapaxes(1, 2))
 
 
 @pytest.mark.parametrize("zeros", [2, 46])
