@@ -186,7 +186,9 @@ class Opening(NamedTuple):
         scale = fields.places(t) + 1
         below, above = tails(t, curve.low + _SLACK, curve.high, _SLACK)
         is_open, is_between = (inside & above) ^ (large & ~negative), inside & ~(below ^ above)
-        total = ops.select(is_between, _at(t, curve, scale), 0.0)
+        # Half a place keeps it from zero, which in a block would pass for an entry that has been lost.
+        nudge = fields.secret_of(full(t.context, t.shape, 2.0 ** -(scale + 1), REAL), scale + 1)
+        total = ops.select(is_between, _at(t, curve, scale) + nudge, 0.0)
         for where, limit in ((tiny, curve.function(np.zeros(()))), (is_open, self.level)):
             total += ops.select(where, fields.secret_of(full(t.context, t.shape, limit, REAL), scale), 0.0)
         # Where it is nearly shut, the curve's error could make it negative.

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from hal import ops
-from hal.core import INDEX, REAL, Notes, Value, check, overload, public
+from hal.core import INDEX, REAL, Notes, Value, check, overload, public, secret
 from hal.core.encoding import shadow_of
 from hal.core.value import Float, uniform
 from hal.floats.fields import chosen, is_ordinary, moved, number_of, secret_of
 from hal.floats.owners import follow_owner
 from hal.ops.comparison import selection_model
+from hal.ops.routine import unpacked
 from hal.ordering.indexing import gather_rows
 from hal.ordering.keys import carried
+
+_LARGE = 1 << 15  # entries of a table: then converting its flags takes longer than unpacking a few rows does
 
 
 def rearranged(function: Callable[..., Any], fields: Sequence[Value], publics: Sequence[Value]) -> Value:
@@ -87,8 +90,27 @@ def _carried(move: Callable[[Value], Value], x: Value, _steering: Value) -> Valu
     return from_words(move(as_words(number)), number, number.is_rounded)
 
 
+def _shared_pattern(x: Float) -> Value:
+    """The bits of each number, from their owner: one word, where the fields would make three."""
+    context, owned = x.significand.context, x.owned
+    assert owned
+    if x.origin:
+        return x.origin[1](_shared_pattern(x.origin[0]))
+    if _shared_pattern not in x.results:
+        words = context.graph.local(
+            lambda x: context.ring.from_integers(x.view(np.uint32)), x.shape, owned.array
+        )
+        data = context.protocol.share(context.ring, words, owned.owner)
+        x.results[_shared_pattern] = secret(context, data, np.dtype(np.uint64), bounds=(0, 2**32 - 1))
+    pattern: Value = x.results[_shared_pattern]
+    return pattern
+
+
 @overload(gather_rows)
 def _gather_rows(table: Value, index: Value, *, offsets: np.ndarray) -> Value:
     number = number_of(table)
+    is_sparing = table.size >= _LARGE and 8 * index.shape[1] * len(offsets) <= table.shape[1]
+    if is_sparing and number.owned and number.is_rounded:
+        return unpacked(gather_rows(_shared_pattern(number), index, offsets=offsets), number.format)
     rows = gather_rows(ops.reshape(as_words(number), [*table.shape[:2], -1]), index, offsets=offsets)
     return from_words(ops.reshape(rows, [*rows.shape[:3], table.shape[2], 3]), number, number.is_rounded)

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import spu_kernels as sk
+from hal.floats import movement
 from hal.floats.blocks import form
+from protocols.masked.parties import Parties
 from spu_kernels.compiler.passes.blocks import plan
 from tests.privacy import structure
 from tests.privacy.scenarios import assert_private, reals, running
@@ -33,11 +35,47 @@ def test_views_of_a_product_do_not_tell_two_secrets_apart(party):
     assert_private(product(9e7), [party])
 
 
+def vast(bandwidth):
+    """The weights are one limb, the mask of the vector is dealt again, and a row is read from its owner."""
+    weights = np.float32(np.resize([np.nan, 3e38, -1e-30, -np.inf, 7], (8, 64)))
+    secrets = (np.int32(0), np.zeros((8, 64), np.float32)), (np.int32(5), weights)
+    network = sk.Network(0.02, bandwidth)
+    return running(lambda i, w: w[i, :8] @ w, *secrets, numbers="float", network=network)
+
+
+@pytest.fixture
+def _small_weights_are_vast(monkeypatch):
+    monkeypatch.setattr(plan, "_VAST", 0)
+    monkeypatch.setattr(plan, "_SIDES", range(8, 100))
+    monkeypatch.setattr(movement, "_LARGE", 0)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_small_weights_are_vast")
+@pytest.mark.parametrize("party", ["alice", "bob", "carol"])
+def test_views_of_a_product_with_vast_weights_do_not_either(party):
+    assert_private(vast(8e7), [party])
+
+
+@pytest.mark.usefixtures("_small_weights_are_vast")
+def test_the_structural_check_catches_a_mask_that_is_dealt_whole(monkeypatch):
+    def deal(parties, ring, value, width, drawer=None, sound=Parties.deal):
+        if drawer is None:
+            return sound(parties, ring, value, width)
+        graph, other = parties.graph, 1 - drawer
+        whole = graph.send(ring, value, parties.helper, other, width, "preprocessing")
+        return graph.each(value.shape, {drawer: ring.zeros(value.shape), other: whole})
+
+    monkeypatch.setattr(Parties, "deal", deal)
+    with pytest.raises(Leak, match="no fresh mask"):
+        assert_private(vast(8e7 + 1), ["alice"])
+
+
 def unmasked_exponents(monkeypatch):
     def shared(clear, context, ring, function, sound=form.Clear.shared):
-        if ring is not context.ring or clear.mantissas.size > 1:
+        if ring is not context.ring or clear.array.size > 1:
             return sound(clear, context, ring, function)
-        graph, elements = context.graph, context.graph.local(function, (1, 1), clear.mantissas)
+        graph, elements = context.graph, context.graph.local(function, (1, 1), clear.array)
         copies = {
             party: elements
             if party == clear.owner

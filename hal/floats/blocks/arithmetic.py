@@ -50,14 +50,15 @@ def _shift(x: Block, distance: Value) -> tuple[Limbs, Flags]:
 def levelled(x: Block, axes: Sequence[int]) -> Block:
     """With one exponent along those axes."""
     varying = tuple(axis for axis in axes if x.exponents.labels.shape[axis] > 1)
-    if varying and (key := (levelled, varying)) not in x.results:
-        own = x.exponents.array
-        top = largest_along(own, varying)
-        factor, flags = _shift(x, assume(top - own, 0, top.bounds[1] - own.bounds[0]))
-        mantissa, noise = sum_of_products([(limbs(x), factor)]), x.noise + noise_of_product()
-        x.results[key] = Block(mantissa, Exponents.of(top), flags, noise, x.depth + _NEAR_BITS, x.format)
-    block: Block = x.results[key] if varying else x
-    return block
+    return x.once(_levelled, varying) if varying else x
+
+
+def _levelled(x: Block, axes: Sequence[int]) -> Block:
+    own = x.exponents.array
+    top = largest_along(own, axes)
+    factor, flags = _shift(x, assume(top - own, 0, top.bounds[1] - own.bounds[0]))
+    mantissa, noise = sum_of_products([(limbs(x), factor)]), x.noise + noise_of_product()
+    return Block(mantissa, Exponents.of(top), flags, noise, x.depth + _NEAR_BITS, x.format)
 
 
 def _with_room(x: Block, bits: int) -> tuple[Value, float]:

@@ -9,17 +9,22 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from hal import ops
-from hal.core import REAL, Context, Format, Value, probes
+from hal.core import BOOL, REAL, Context, Format, Value, probes, secret
 from hal.core.hazards import Cause
 from hal.core.value import Floating
 from hal.fixed.curves import tails
+from protocols.ring import BIT
+from protocols.ring.base import without_scratch
+from protocols.runtime import Shape, Tensor
 
 LIMB_BITS = 56  # a mantissa is cut into two limbs. The ring has room for 4,096 products of two
 PLACES = 2 * LIMB_BITS
 MOST_PLACES = 124  # that a number of size 1 may have
 KEPT_BITS = 22  # an error counts as rounding if, at its very worst, it is so far below a term
+_PIECE = 1 << 15  # entries that are encoded at a time, within the cache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Result = TypeVar("_Result")
 
 
 class Exponents(NamedTuple):
@@ -58,17 +63,38 @@ class Flags(NamedTuple):
 
 
 class Clear(NamedTuple):
-    """The mantissas of a public array, or of an input at its owner."""
+    """A public array, or one that its owner has. It stands for `reading(array, *others)`, entry by entry."""
 
-    mantissas: Any
+    array: Any
     owner: int | None
+    reading: Callable[..., np.ndarray] = np.asarray
+    others: Sequence[Any] = ()
 
-    def shared(self, context: Context, ring: Any, function: Callable[[np.ndarray], np.ndarray]) -> Any:
-        """A secret with those ring elements."""
-        elements = context.graph.local(function, self.mantissas.shape, self.mantissas)
+    def mapped(self, context: Context, function: Callable[[np.ndarray], Any], shape: Shape) -> "Clear":
+        return Clear(context.graph.local(lambda x: np.asarray(function(x)), shape, self.array), self.owner)
+
+    def shared(self, context: Context, ring: Any, function: Callable[[np.ndarray], Any]) -> Any:
+        """A secret with the ring elements that an elementwise function gives."""
+        reading = self.reading
+
+        @without_scratch
+        def encoded(*arrays: np.ndarray) -> np.ndarray:
+            out = np.empty(arrays[0].shape, ring.dtype)
+            uses: Any = [["readonly"]] * len(arrays) + [["writeonly"]]
+            with np.nditer([*arrays, out], ["external_loop", "buffered"], uses, buffersize=_PIECE) as pieces:
+                for *own, target in pieces:
+                    target[...] = function(reading(*own))
+            return out
+
+        elements = context.graph.local(encoded, self.array.shape, self.array, *self.others)
+        if isinstance(elements, Tensor):
+            elements.element_bytes = ring.dtype.itemsize
         if self.owner is None:
             return context.protocol.constant(ring, elements)
         return context.protocol.share(ring, elements, self.owner)
+
+    def flag(self, context: Context, test: Callable[[np.ndarray], Any]) -> Value:
+        return secret(context, self.shared(context, BIT, test), BOOL)
 
 
 @dataclass(eq=False)
@@ -86,7 +112,9 @@ class Block(Floating):
     depth: int
     format: Format
     # No step but a move hands on the rest.
-    clear: Clear | None = field(default=None, init=False)
+    clear: Clear | None = field(default=None, init=False)  # its mantissas
+    numbers: Clear | None = field(default=None, init=False)  # that it was made from
+    is_one_limb: bool = field(default=False, init=False)  # see `limbs.by_one_limb`
     chosen_from: tuple["Block", Value] | None = field(default=None, init=False)  # and where
     is_settled: bool = field(default=False, init=False)  # what has cancelled counts as having no terms
     signs: Callable[[], Value] | None = field(default=None, init=False)  # see `infinities.sign_words`
@@ -121,6 +149,12 @@ class Block(Floating):
         """The power of two above the noise."""
         return math.ldexp(1, math.frexp(self.noise)[1])
 
+    def once(self, function: Callable[..., _Result], *parameters: Hashable) -> _Result:
+        """`function(self, *parameters)`, which is recorded the first time only."""
+        if (key := (function, *parameters)) not in self.results:
+            self.results[key] = function(self, *parameters)
+        return cast(_Result, self.results[key])
+
     @functools.cached_property
     def unknown(self) -> Value:
         """The entries that are infinite or NaN, and it is not known which."""
@@ -139,6 +173,11 @@ def window_of(noise: float) -> int:
     return math.floor(-math.log2(noise)) - KEPT_BITS
 
 
+def kept(shape: Sequence[int], axes: Sequence[int]) -> Shape:
+    """Of a reduction that keeps its axes."""
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
 def unit(x: Value) -> Value:
     """A number that is known to be at most 1 in size."""
     return Value(x.context, x.data, REAL, x.scale, (-1 << x.scale, 1 << x.scale))
@@ -147,13 +186,12 @@ def unit(x: Value) -> Value:
 def remembered(step: Callable[..., Sequence[Value]]) -> Callable[..., Sequence[Value]]:
     """For an elementwise step that takes zeros to zeros: it is taken once, and before a block was spread."""
 
+    def before_spreading(x: Block, *parameters: Hashable) -> Sequence[Value]:
+        return list(map(x.origin[1], once(x.origin[0], *parameters))) if x.origin else step(x, *parameters)
+
     @functools.wraps(step)
     def once(x: Block, *parameters: Hashable) -> Sequence[Value]:
-        if (key := (step, *parameters)) not in x.results:
-            x.results[key] = (
-                list(map(x.origin[1], once(x.origin[0], *parameters))) if x.origin else step(x, *parameters)
-            )
-        return cast(Sequence[Value], x.results[key])
+        return x.once(before_spreading, *parameters)
 
     return once
 

@@ -54,6 +54,10 @@ def moved(x: Block, function: Callable[..., Any], fills: Sequence[Value] = ()) -
     )
     if signs := x.signs:
         result.signs = functools.cache(lambda: move(signs()))
+    if x.numbers:
+        zeros = [np.broadcast_to(np.float32(0), y.shape) for y in fills]
+        result.numbers = x.numbers.mapped(x.wide, lambda array: function(array, *zeros), result.shape)
+    result.is_one_limb = x.is_one_limb
     result.unbounded = list(map(move, x.unbounded))
     result.origin = (x, move) if 2 * result.size > x.size else None
     return result

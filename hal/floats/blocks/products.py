@@ -10,7 +10,7 @@ from hal.floats.blocks import infinities, terms
 from hal.floats.blocks.arithmetic import levelled
 from hal.floats.blocks.conversion import block_of
 from hal.floats.blocks.form import LIMB_BITS, MOST_PLACES, Block, Exponents, Flags, in_wide_ring
-from hal.floats.blocks.limbs import limbs, noise_of_product, sum_of_products
+from hal.floats.blocks.limbs import by_one_limb, limbs, noise_of_product, sum_of_products
 from hal.floats.fields import shifted
 from hal.ops.arithmetic import product_bounds
 
@@ -39,13 +39,15 @@ def _operand(x: Value, inner: int) -> Block:
 def _matmul(left: Value, right: Value, *, whole: bool = False) -> Value:
     a, b, inner = _operand(left, 2), _operand(right, 1), left.shape[2]
     growth = (inner - 1).bit_length()
-    bits = min(LIMB_BITS, (MOST_PLACES - growth) // 2)
-    mantissa = shifted(sum_of_products([(limbs(a, bits), limbs(b, bits))], _contract), -growth)
-    noise = math.ldexp(inner * (a.noise + b.noise + noise_of_product(bits)), -growth)
+    if a.is_one_limb or b.is_one_limb:
+        total, cutting = by_one_limb(a, b, MOST_PLACES - growth, _contract)
+    else:
+        bits = min(LIMB_BITS, (MOST_PLACES - growth) // 2)
+        total = sum_of_products([(limbs(a, bits), limbs(b, bits))], _contract)
+        cutting = noise_of_product(bits)
+    mantissa, noise = shifted(total, -growth), math.ldexp(inner * (a.noise + b.noise + cutting), -growth)
     levels = terms.depths(a, b, noise, growth)
-    nan, infinite = (
-        ops.any(x, [2])[:, :, None] | ops.any(y, [1])[:, None] for x, y in zip(a.flags[2:], b.flags[2:])
-    )
+    nan, infinite = map(ops.logical_or, a.once(infinities.along, 2), b.once(infinities.along, 1))
     flags = Flags(*terms.of_product(a, b, levels, _contract), nan, infinite)
     exponents = Exponents.of(a.exponents.array + b.exponents.array, growth)
     result = Block(mantissa, exponents, flags, noise, sum(levels) + growth, a.format)

@@ -189,6 +189,16 @@ def test_a_function_that_levels_off_takes_a_block_of_any_size(size):
     )
 
 
+def test_the_tail_of_a_gate_is_not_taken_for_lost_digits():
+    """Its curve is all but zero there, and the sums before it leave no term that counts as large."""
+
+    def function(x, w, b):
+        hidden = jax.nn.gelu(jax.nn.relu(x @ w + b) @ w + b + b - 5.2)
+        return hidden, hidden @ w
+
+    assert_right(function, grid(9, 200, 24), np.float32(W / 16), np.float32(B / 16), atol=1e-5)
+
+
 def convolve(x, kernel):
     return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
@@ -223,6 +233,36 @@ def test_a_deep_network_is_made_again_before_it_sinks_too_far():
         return x
 
     assert_right(deep, X, W, rtol=1e-4, atol=1e-6 * np.abs(deep(X, W)).max())
+
+
+def _block_of_a_transformer(x, w, b):
+    for _ in range(2):
+        x = x + jax.nn.gelu(layer_norm(x) @ w + b) @ w + b
+    return layer_norm(x[-1]) @ w
+
+
+@pytest.mark.slow
+def test_a_residual_is_made_again_before_it_is_normalised():
+    assert_right(_block_of_a_transformer, X, np.float32(W / 5), B, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("data", ["real units", "symmetric", "no signal"])
+def test_gradient_descent_takes_columns_far_apart_and_gradients_that_vanish(data):
+    x, units = np.round(grid(10, 1000, 12)), np.float32(np.geomspace(1e-6, 1e6, 12) ** (data == "real units"))
+    y = np.float32(x @ grid(11, 12) > 0)
+    if data != "real units":
+        x[500:] = x[:500] * np.where(np.arange(12) < 6 * (data == "symmetric"), -1, 1)
+        y[500:] = y[:500] if data == "symmetric" else 1 - y[:500]
+
+    def fit(x, y, units):
+        def step(state, _):
+            velocity = 0.5 * state[1] + x.T @ (x @ state[0] - y) / len(y)
+            return (state[0] - 0.03 * velocity / units**2, velocity), None
+
+        return lax.scan(step, (jnp.zeros(12), jnp.zeros(12)), length=10)[0][0] * units
+
+    assert_right(fit, x * units, y, units, rtol=1e-4, atol=1e-7)
 
 
 def test_an_owner_aligns_what_it_shared_and_not_what_its_array_later_holds():
@@ -273,10 +313,10 @@ def test_an_input_is_aligned_inside_a_rolled_loop_and_in_tiles():
 @pytest.mark.parametrize(
     ("name", "rounds", "megabytes"),
     [
-        ("matmul", 12, 161),
+        ("matmul", 12, 160),
         ("cnn_training_step", 119, 205),
-        ("transformer_block", 180, 127),
-        ("logistic_regression", 378, 72),
+        ("transformer_block", 170, 117),
+        ("logistic_regression", 378, 66),
     ],
 )
 def test_cost(name, rounds, megabytes):

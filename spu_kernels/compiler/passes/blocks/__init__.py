@@ -24,7 +24,7 @@ def keep_in_blocks(program: Program, context: Context, owned: Collection[Any]) -
     plan = Plan(program, context, owned)
     if not plan.steps:
         return program
-    rewriter = Rewriter(program)
+    rewriter = Rewriter(program, plan.one_limb)
     for equation in reversed(program.equations):
         rewriter.take(equation, *plan.steps.get(next(iter(equation.outvars), None), (None, [])))
     return replace(program, equations=rewriter.equations[::-1], kinds=rewriter.kinds)

@@ -25,13 +25,18 @@ _MOVES = COPIES | {"slice", "split", "unstack", "rev"}
 _POOLS = {"reduce_window_max", "select_and_scatter_add"}
 _LEAST_MASK = 2.0**32
 _FRESH, _MOST_SUNK = 3, 40  # bits: as a block is made, and where it is better made again
+_MOST_SQUARED = 15  # so that a sum of squares is still a block
+_SUMS, _GRACE = {"add", "add_any", "sub"}, 3  # these may sink so much further, as a bias and a residual do
+_ONE_LIMB = 22  # bits that a product counts as sunk if an operand is one limb, for its greater noise
+# That is worth it for so many weights, in matrices with such sides, that dwarf the rest of their products.
+_VAST, _SIDES, _LOPSIDED = 1 << 24, range(512, 1 << 14), 4
 
 
 class Step(enum.Enum):
     SAME = enum.auto()  # it does nothing to a block
     COPY = enum.auto()  # its floats are made from its operand's, so that equal entries stay equal
     ARITHMETIC = enum.auto()
-    REDUCTION = enum.auto()  # it is always cheaper in blocks
+    REDUCTION = enum.auto()  # it is cheaper in blocks, even if only its floats are wanted
     LAST = enum.auto()  # so is this, and its result is no block
     FRACTIONS = enum.auto()  # nor is this one's, but a block is quickly made of it
 
@@ -39,6 +44,12 @@ class Step(enum.Enum):
 def is_whole(precision: Any) -> bool:
     """Whether a product is to drop no digit."""
     return lax.Precision.HIGHEST in (precision if isinstance(precision, tuple) else (precision,))
+
+
+def is_square(equation: Any) -> bool:
+    name, operands = equation.primitive.name, equation.invars
+    is_power = name == "integer_pow" and equation.params["y"] == 2
+    return is_power or name == "square" or (name == "mul" and operands[0] is operands[1])
 
 
 def _inner(equation: Any) -> int:
@@ -54,7 +65,7 @@ def _sinking(total: Any) -> float:
 
 
 class Plan:
-    """What can be had as a block. `steps` has, by each equation's first result, the operands that are."""
+    """What can be had as a block. `steps` has, by each result of an equation, the operands that are."""
 
     def __init__(self, program: Program, context: Context, owned: Collection[Any]) -> None:
         self._chains = marks_losses(context)  # otherwise each product ends in floats
@@ -64,6 +75,7 @@ class Plan:
         for equation in program.equations:
             for x in variables(equation.invars):
                 self._users[x].append(equation)
+        self.one_limb = self._vast_operands()
         self._ahead = self._before_products()
         self._echoes = set[Any]()  # floats that may be entries of a block, less the digits that floats lack
         self.steps: dict[Any, tuple[Step, list[int]]] = {}
@@ -91,10 +103,38 @@ class Plan:
             step, sunk = Step.ARITHMETIC, _FRESH + _sinking(equation)  # as in a normalisation
         else:
             step, sunk = self._other(equation, places) if places else (None, 0)
-        if step and sunk <= _MOST_SUNK:
-            self.steps[result] = step, places
-            if self._chains and step != Step.LAST:
-                self._sunk.update(dict.fromkeys(equation.outvars, sunk))
+        if not step or sunk > _MOST_SUNK + (_GRACE if name in _SUMS else 0):
+            return
+        self.steps.update(dict.fromkeys(equation.outvars, (step, places)))
+        if sunk > _MOST_SQUARED + self._is_centring(equation) and self._is_normalised(result):
+            self._end_at(result)
+        elif self._chains and step != Step.LAST:
+            self._sunk.update(dict.fromkeys(equation.outvars, sunk))
+
+    def _end_at(self, x: Any) -> None:
+        """A new block is made of its floats, so the last sum before it may as well be taken in blocks.
+
+        A later factor or gate is not: it could leave an entry too small for a float to be made of it.
+        """
+        while self.steps[x][0] not in (Step.REDUCTION, Step.FRACTIONS) and (places := self.steps[x][1]):
+            if (maker := self._program.maker(x)).primitive.name in _SUMS:
+                self.steps[x] = Step.REDUCTION, places
+            else:
+                x = maker.invars[places[0]]
+
+    def _is_normalised(self, x: Any) -> bool:
+        """Whether the sum of its squares goes towards a product, perhaps once it has been centred."""
+        centred = [each.outvars[0] for each in self._users[x] if self._is_centring(each)]
+        squares = [each.outvars[0] for y in (x, *centred) for each in self._users[y] if is_square(each)]
+        totals = [each for y in squares for each in self._users[y] if each.primitive.name == "reduce_sum"]
+        return any(each.outvars[0] in self._ahead for each in totals)
+
+    def _is_centring(self, equation: Any) -> bool:
+        if equation.primitive.name != "sub":
+            return False
+        program, (x, mean) = self._program, equation.invars
+        total = program.maker(program.origin(mean, _MOVES | {"div"}), "reduce_sum")
+        return bool(total) and total.invars[0] is x
 
     def _is_plain(self, equation: Any) -> bool:
         """Whether it works on float32 arrays, with secret floats among them."""
@@ -113,17 +153,31 @@ class Plan:
             return None, 0
 
         def sunk() -> float:
-            return (
-                sum(self._sunk[operands[i]] if i in places else _FRESH for i in (0, 1)) + math.log2(inner) / 2
-            )
+            own = math.log2(inner) / 2 + _ONE_LIMB * (equation.outvars[0] in self.one_limb)
+            return own + sum(self._sunk[operands[i]] if i in places else _FRESH for i in (0, 1))
 
         if len(places) == 2 and equation.outvars[0] not in self._ahead and sunk() > _MOST_SUNK / 2:
             # As in a weight's gradient, whose tiny entries an optimiser keeps. The earlier one can wait.
             order = list(self._sunk)
             places.remove(min(places, key=lambda i: order.index(self._program.origin(operands[i], _MOVES))))
         while places and sunk() > _MOST_SUNK:
-            places.remove(max(places, key=lambda i: self._sunk[operands[i]]))
+            places.remove(place := max(places, key=lambda i: self._sunk[operands[i]]))
+            self._end_at(operands[place])
         return Step.REDUCTION if inner > 2 and (places or self._is_large(equation)) else None, sunk()
+
+    def _vast_operands(self) -> dict[Any, int]:
+        """By the result of a product: the place of its owner's weights, if the program has a great many."""
+        program, found = self._program, {}
+        for product in program.equations:
+            if product.primitive.name == "dot_general" and self._is_plain(product):
+                sizes, inner = [x.aval.size for x in (*product.invars, *product.outvars)], _inner(product)
+                x = product.invars[place := int(sizes[1] > sizes[0])]
+                is_lopsided = x.aval.size >= _LOPSIDED * max(sizes[1 - place], sizes[2])
+                is_weights = inner in _SIDES and x.aval.size // inner >= _SIDES.start
+                if is_lopsided and is_weights and program.kind(x) and self._is_clear(x):
+                    found[product.outvars[0]] = place, program.origin(x, _MOVES)
+        total = sum(x.aval.size for x in {x for _, x in found.values()})
+        return {result: place for result, (place, _) in found.items() if total >= _VAST}
 
     def _is_large(self, equation: Any) -> bool:
         """Whether aligning the operands costs less than taking each term on its own."""
@@ -158,11 +212,13 @@ class Plan:
         others = [x for x in variables(operands) if x not in self._sunk]
         if any(map(self._is_mask, operands)):
             return None, 0
-        if name in ("add", "add_any", "sub") and self._echoes.isdisjoint(others):
+        if self._is_centring(equation) and 1 in places:
+            return Step.ARITHMETIC, sunk[0] + 1
+        if name in _SUMS and self._echoes.isdisjoint(others):
             return Step.ARITHMETIC, max(sunk) + 1
         if name == "mul" or (name == "div" and not program.kind(operands[1])):
             return Step.ARITHMETIC, sum(sunk)
-        if name == "square" or (name == "integer_pow" and equation.params["y"] == 2):
+        if is_square(equation):
             return Step.ARITHMETIC, 2 * sunk[0]
         if name == "reduce_sum":
             return Step.REDUCTION, sunk[0] + _sinking(equation)

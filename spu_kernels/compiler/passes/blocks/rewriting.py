@@ -1,14 +1,14 @@
 """Writes out the steps in blocks that are wanted, and the conversions around them."""
 
 import copy
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from hal.floats.blocks.conversion import DEPTH
 from spu_kernels.compiler import primitives
 from spu_kernels.compiler.ir import Kind, Program
 from spu_kernels.compiler.jaxprs import variables
-from spu_kernels.compiler.passes.blocks.plan import PRODUCTS, Step
+from spu_kernels.compiler.passes.blocks.plan import PRODUCTS, Step, is_square
 
 _LAST_DEPTH = 24  # a product that goes back to floats has room to count smaller entries as large
 
@@ -16,7 +16,8 @@ _LAST_DEPTH = 24  # a product that goes back to floats has room to count smaller
 class Rewriter:
     """It goes from the results back, so that each variable is made in just the forms that its users want."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, one_limb: Mapping[Any, int]) -> None:
+        self._program, self._one_limb = program, one_limb
         self.kinds, self.equations = dict(program.kinds), list[Any]()
         self._wanted, self._blocks = set(variables(program.results)), dict[Any, Any]()
 
@@ -34,7 +35,9 @@ class Rewriter:
             self._emit(equation, self._operands(equation, places), results)
         elif step == Step.REDUCTION or (step == Step.ARITHMETIC and stays):
             if ends:
-                self._convert(equation, primitives.from_block, self._block(results[0]), results[0])
+                source = self._program.maker(equation.invars[0]) if name == "reduce_sum" else None
+                sign = {"of_squares": bool(source and is_square(source))}
+                self._convert(equation, primitives.from_block, self._block(results[0]), results[0], **sign)
             self._in_blocks(equation, places, stays)
         else:
             if ends:  # a pool's derivative shares the tournament of the pool
@@ -47,6 +50,8 @@ class Rewriter:
 
     def _in_blocks(self, equation: Any, places: Sequence[int], stays: bool) -> None:
         operands, entries = self._operands(equation, places), _entries(equation, stays)
+        if (place := self._one_limb.get(equation.outvars[0])) is not None:
+            entries[place]["one_limb"] = True
         entered = {
             i: self._twin(operands[i])
             for i in entries
