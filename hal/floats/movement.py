@@ -38,7 +38,7 @@ def rearrange(function: Callable[..., Any], *values: Value, publics: Sequence[Va
     else:
         fields = [rearranged(function, each, publics) for each in zip(*(x.fields for x in numbers))]
         result = Float.of(fields, context.format, all(x.is_rounded for x in numbers)).value
-    follow_owner(result, lambda *arrays: np.asarray(function(*arrays)), [*values, *publics])
+    follow_owner(result, lambda *arrays: np.asarray(function(*arrays), np.float32), [*values, *publics])
     return with_moved_shadow(result, function, values, publics)
 
 

@@ -20,6 +20,7 @@ from spu_kernels.versions import Literal, jaxpr_of
 Replacement = tuple[Callable[..., Any], Sequence[Any]]
 IDENTITIES = frozenset({"copy", "stop_gradient"})
 COPIES = IDENTITIES | {"broadcast_in_dim", "reshape", "squeeze", "transpose"}
+PRODUCTS = frozenset({"dot_general", "conv_general_dilated"})
 
 
 class Kind(enum.IntEnum):

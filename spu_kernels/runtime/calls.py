@@ -11,8 +11,8 @@ import hal
 from protocols.errors import Error, UnsupportedError, also
 from protocols.runtime import Source, collector_paused
 from spu_kernels.compiler.fingerprint import Fingerprint, fingerprint
+from spu_kernels.compiler.ir import PRODUCTS
 from spu_kernels.compiler.jaxprs import has_draws, primitives_in
-from spu_kernels.compiler.passes.blocks.plan import PRODUCTS
 from spu_kernels.compiler.pipeline import Request
 from spu_kernels.compiler.sources import defining_line, failing_line, raised_in_library
 from spu_kernels.hlo.primitives import floating, undefined_where

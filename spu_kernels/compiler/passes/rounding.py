@@ -34,9 +34,6 @@ _COPYING = {
 }
 
 
-ECHOING = _ROUNDING | _KEEPING | _COPYING | {"rounded"}  # a result may equal an operand, as a float
-
-
 def round_where_compared(program: Program) -> Program:
     if Kind.FLOAT not in program.kinds.values():
         return program

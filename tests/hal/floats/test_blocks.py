@@ -138,6 +138,33 @@ def test_what_cancels_or_ties_in_floats_does_so_after_a_product(function):
     assert_right(lambda x, w: function(x @ w), x, w, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", range(8, 13))
+def test_a_block_cancels_its_own_negative_wherever_its_chain_ends(steps):
+    """As in the derivative of a tanh that has levelled off."""
+
+    def function(x, w, signs):
+        a = x @ w
+        for _ in range(steps):
+            a = a * signs
+        return (a + a * signs) @ w
+
+    assert_right(function, np.float32(X / 3), np.float32(W / 7), -np.ones_like(X), rtol=0)
+
+
+@pytest.mark.slow
+def test_a_gate_that_is_shut_has_no_gradient():
+    def loss(b, x, w):
+        for _ in range(2):
+            x = x + jax.nn.gelu(x @ w + b) @ w.T
+        return (x**2).mean()
+
+    b = np.float32(np.where(np.arange(64) == 3, -1e4, grid(1, 64) / 30))
+    assert_right(
+        jax.grad(loss), b, np.float32(grid(2, 8, 64) / 3), np.float32(grid(3, 64, 64) / 24), atol=1e-5
+    )
+
+
 def test_a_tiny_maximum_is_not_taken_for_zero():
     x = np.zeros((20, 24), np.float32)
     x[:, 23], x[:, 7] = 2.0**50, 2.0 ** -np.arange(40, 60)

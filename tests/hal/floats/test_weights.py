@@ -84,6 +84,15 @@ def test_a_row_that_is_read_from_its_owner_has_every_bit():
     assert row.tobytes() == table[5].tobytes()
 
 
+def test_a_table_may_be_joined_to_a_constant_row():
+    def function(w, i, x):
+        table = jnp.concatenate([jnp.full((1, 64), 0.1), w])
+        return table[i], x @ table.T
+
+    arguments = grid(3, 512, 64), np.int32([3, 0, 200]), X
+    assert_close(sk.secure(function, check=False)(*arguments), function(*arguments), 1e-5, 1e-4)
+
+
 def test_vast_weights_are_sent_once_as_a_limb_and_two_words_and_fit_whole():
     def generate(x, w):
         for _ in range(3):

@@ -12,8 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from hal import Context
-from spu_kernels.compiler.ir import Program
-from spu_kernels.compiler.passes.blocks.plan import PRODUCTS, Plan
+from spu_kernels.compiler.ir import PRODUCTS, Program
+from spu_kernels.compiler.passes.blocks.plan import Plan
 from spu_kernels.compiler.passes.blocks.rewriting import Rewriter
 
 

@@ -14,19 +14,17 @@ from hal.core.formats import FLOAT32
 from hal.floats.blocks.form import marks_losses
 from hal.floats.gates import is_one_curve
 from hal.floats.matrices import FEW_TERMS
-from spu_kernels.compiler.ir import COPIES, IDENTITIES, Kind, Program, is_idle_cast
+from spu_kernels.compiler.ir import COPIES, IDENTITIES, PRODUCTS, Kind, Program, is_idle_cast
 from spu_kernels.compiler.jaxprs import variables
-from spu_kernels.compiler.passes.rounding import ECHOING
+from spu_kernels.compiler.passes.blocks.sources import Sources
 from spu_kernels.versions import Literal
-
-PRODUCTS = frozenset({"dot_general", "conv_general_dilated"})
 
 _MOVES = COPIES | {"slice", "split", "unstack", "rev"}
 _POOLS = {"reduce_window_max", "select_and_scatter_add"}
+_SUMS = {"add", "add_any", "sub"}
 _LEAST_MASK = 2.0**32
 _FRESH, _MOST_SUNK = 3, 40  # bits: as a block is made, and where it is better made again
 _MOST_SQUARED = 15  # so that a sum of squares is still a block
-_SUMS, _GRACE = {"add", "add_any", "sub"}, 3  # these may sink so much further, as a bias and a residual do
 _ONE_LIMB = 22  # bits that a product counts as sunk if an operand is one limb, for its greater noise
 # That is worth it for so many weights, in matrices with such sides, that dwarf the rest of their products.
 _VAST, _SIDES, _LOPSIDED = 1 << 24, range(512, 1 << 14), 4
@@ -77,13 +75,13 @@ class Plan:
                 self._users[x].append(equation)
         self.one_limb = self._vast_operands()
         self._ahead = self._before_products()
-        self._echoes = set[Any]()  # floats that may be entries of a block, less the digits that floats lack
+        self._sources = Sources()
         self.steps: dict[Any, tuple[Step, list[int]]] = {}
         for equation in program.equations:
-            is_near = any(x in self._sunk or x in self._echoes for x in variables(equation.invars))
-            self._echoes.update(equation.outvars if is_near and equation.primitive.name in ECHOING else ())
             if self._is_plain(equation):
                 self._take(equation)
+            stays = any(x in self._sunk for x in equation.outvars)
+            self._sources.follow(equation, self.steps[equation.outvars[0]][1] if stays else None)
 
     def _before_products(self) -> set[Any]:
         """All that some large product is made from."""
@@ -103,7 +101,7 @@ class Plan:
             step, sunk = Step.ARITHMETIC, _FRESH + _sinking(equation)  # as in a normalisation
         else:
             step, sunk = self._other(equation, places) if places else (None, 0)
-        if not step or sunk > _MOST_SUNK + (_GRACE if name in _SUMS else 0):
+        if not step or sunk > _MOST_SUNK:
             return
         self.steps.update(dict.fromkeys(equation.outvars, (step, places)))
         if sunk > _MOST_SQUARED + self._is_centring(equation) and self._is_normalised(result):
@@ -209,12 +207,11 @@ class Plan:
             return Step.FRACTIONS if is_vector else Step.LAST, _FRESH
         if name == "activation" and 0 in places and is_one_curve(self._inside, equation.params["gate"]):
             return Step.ARITHMETIC, sunk[0] + 1
-        others = [x for x in variables(operands) if x not in self._sunk]
         if any(map(self._is_mask, operands)):
             return None, 0
-        if self._is_centring(equation) and 1 in places:
+        if self._is_centring(equation) and 1 in places:  # the mean is that of x in the same form
             return Step.ARITHMETIC, sunk[0] + 1
-        if name in _SUMS and self._echoes.isdisjoint(others):
+        if name in _SUMS and not self._sources.clash(operands, places):
             return Step.ARITHMETIC, max(sunk) + 1
         if name == "mul" or (name == "div" and not program.kind(operands[1])):
             return Step.ARITHMETIC, sum(sunk)

@@ -6,9 +6,9 @@ from typing import Any
 
 from hal.floats.blocks.conversion import DEPTH
 from spu_kernels.compiler import primitives
-from spu_kernels.compiler.ir import Kind, Program
+from spu_kernels.compiler.ir import PRODUCTS, Kind, Program
 from spu_kernels.compiler.jaxprs import variables
-from spu_kernels.compiler.passes.blocks.plan import PRODUCTS, Step, is_square
+from spu_kernels.compiler.passes.blocks.plan import Step, is_square
 
 _LAST_DEPTH = 24  # a product that goes back to floats has room to count smaller entries as large
 
