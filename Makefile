@@ -22,12 +22,14 @@ test-slow: $(VENV)/.test
 test-compose: $(VENV)/.test
 	$(PYTEST) -m docker tests/deploy
 
-test-thorough: $(VENV)/.test
-	$(PYTEST) -n auto --dist worksteal -m thorough
+# The second line needs a machine with 24 GiB of memory.
+test-thorough: $(VENV)/.test $(VENV)/.pretrained
+	$(PYTEST) -n auto --dist worksteal -m "thorough and not pretrained"
+	$(PYTEST) -m "thorough and pretrained" tests/test_examples.py
 
 # These download their models from Hugging Face.
 test-pretrained: $(VENV)/.test $(VENV)/.pretrained
-	$(PYTEST) -m pretrained tests/test_examples.py tests/onnx
+	$(PYTEST) -m "pretrained and not thorough" tests/test_examples.py tests/onnx
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.yardstick.relay import Relay
 
 GIB = 1 << 30
-MEMORY_LIMIT, SECONDS_LIMIT = 12 * GIB, 900
+MEMORY_LIMIT, SECONDS_LIMIT = 21 * GIB, 900
 MOST_TIMED_RUNS, ENOUGH_SECONDS = 7, 1.5
 SETTLING_SECONDS = 0.1  # for the last acknowledgements of what went before
 

@@ -229,6 +229,6 @@ def _run_model(system: str, name: str, **options: Any) -> Figures:
 
 def pretrained(names: Sequence[str], systems: Sequence[str]) -> Results:
     results = {name: {system: _run_model(system, name) for system in systems} for name in names}
-    if "resnet18" in names and "ours" in systems:  # DistilGPT2 is too slow in floats
-        results["resnet18"]["floats"] = _run_model("ours", "resnet18", **_DEFAULTS["ours"])
+    for name in names if "ours" in systems else ():
+        results[name]["floats"] = _run_model("ours", name, **_DEFAULTS["ours"])
     return results

@@ -121,11 +121,12 @@ def main() -> None:
     parser.add_argument("prompt", nargs="?", default=PROMPT, help="Alice's text")
     parser.add_argument("--model", default=MODEL, help="Bob's weights: a Hugging Face name or a folder")
     parser.add_argument("--tokens", type=int, default=NEW_TOKENS, help="how many to generate")
+    parser.add_argument("--numbers", choices=("float", "fixed"), default="float", help="fixed is quicker")
     parser.add_argument("--compare", action="store_true", help="Alice also runs the model in plain JAX")
     options = parser.parse_args()
     continuation = functools.partial(generate, count=options.tokens)
 
-    with sk.session(numbers="fixed") as mpc:
+    with sk.session(numbers=options.numbers) as mpc:
         prompt = mpc.input("alice", lambda: encode(options.prompt, options.model))
         weights = mpc.input("bob", lambda: load_weights(options.model))
         began = time.perf_counter()

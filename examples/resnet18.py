@@ -95,10 +95,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photograph", nargs="?", help="Alice's image (default: scikit-learn's china.jpg)")
     parser.add_argument("--model", default=MODEL, help="Bob's weights: a Hugging Face name or a folder")
+    parser.add_argument("--numbers", choices=("float", "fixed"), default="float", help="fixed is quicker")
     parser.add_argument("--compare", action="store_true", help="Alice also runs the model in plain JAX")
     options = parser.parse_args()
 
-    with sk.session(numbers="fixed") as mpc:
+    with sk.session(numbers=options.numbers) as mpc:
         image = mpc.input("alice", lambda: load_photograph(options.photograph))
         weights = mpc.input("bob", lambda: load_weights(options.model))
         began = time.perf_counter()

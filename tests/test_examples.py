@@ -95,8 +95,11 @@ def test_resnet18_finds_plain_jax_top_five():
 
 
 @pytest.mark.pretrained
-def test_distilgpt2_continues_as_plain_jax_does():
-    printed = run_as_processes("distilgpt2.py", "--compare")
+@pytest.mark.parametrize(
+    "flags", [["--numbers=fixed"], pytest.param([], marks=pytest.mark.thorough)], ids=["fixed", "floats"]
+)
+def test_distilgpt2_continues_as_plain_jax_does(flags):
+    printed = run_as_processes("distilgpt2.py", "--compare", *flags)
     assert figure(printed, "secure:") == figure(printed, "plain JAX:")
     assert figure(printed, "secure:").endswith("I should have been able to get a prescription for'")
 
