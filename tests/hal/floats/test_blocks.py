@@ -340,8 +340,8 @@ def test_an_input_is_aligned_inside_a_rolled_loop_and_in_tiles():
 @pytest.mark.parametrize(
     ("name", "rounds", "megabytes"),
     [
-        ("matmul", 12, 160),
-        ("cnn_training_step", 119, 205),
+        ("matmul", 12, 152),
+        ("cnn_training_step", 119, 203),
         ("transformer_block", 170, 117),
         ("logistic_regression", 378, 66),
     ],
