@@ -66,7 +66,7 @@ class Parties:
         return self._sum(ring, *draws.values()), self.graph.each(shape, draws)
 
     def deal(self, ring: Ring, value: Data, width: int, drawer: int | None = None) -> Tensor:
-        """Shares, modulo 2^width, of what the helper knows. All but one, not the `drawer`'s, are drawn."""
+        """Shares, modulo 2^width, of what the helper knows. One is sent, but never to the `drawer`."""
         graph, shape = self.graph, value.shape
         receiver = min((x for x in self.computing if x != drawer), key=self._bits_dealt.__getitem__)
         self._bits_dealt[receiver] += math.prod(shape) * width

@@ -86,7 +86,7 @@ def test_an_entry_that_is_lost_is_an_error_and_highest_precision_keeps_it(end):
     )
     with pytest.raises(sk.PrecisionError, match="highest"):
         sk.secure(lambda x, w, v: end(x @ w @ v), check=False)(x, np.eye(24, dtype="f"), v * 1e10)
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("float32"):
         assert_right(lambda x, v: end(x @ v), x, v * 1e10, rtol=1e-4)
 
 
